@@ -1,0 +1,47 @@
+"""The errors a user can mend. Each message names the cause and the remedy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_EXTRA_OF_MODULE = {
+    **dict.fromkeys(["torch", "torchvision", "timm", "safetensors", "onnx", "onnxscript", "tomli_w"], "train"),
+    "av": "video",
+}
+
+
+class MultiboxError(Exception):
+    """Base of every error that is the input's fault and not the program's."""
+
+
+class UsageError(MultiboxError, ValueError):
+    """The call itself is wrong: an unknown name, or options that contradict each other."""
+
+
+class DataError(MultiboxError):
+    """Labels or results cannot be used."""
+
+
+class PictureError(MultiboxError):
+    """One picture cannot be read."""
+
+
+class ModelError(MultiboxError):
+    """A model cannot be found, read or trained."""
+
+
+class MissingExtraError(MultiboxError, ImportError):
+    """The job needs an optional part of the installation."""
+
+
+@contextmanager
+def naming_missing_extras(job: str) -> Iterator[None]:
+    """Turn a failed import of an optional library into the command that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        extra = _EXTRA_OF_MODULE.get((error.name or "").partition(".")[0])
+        if extra is None:
+            raise
+        raise MissingExtraError(
+            f'{job} needs the [{extra}] extra. In the multibox folder, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,30 @@
+"""Writing files without ever losing one."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from multibox.errors import UsageError
+
+StrPath = str | os.PathLike[str]
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace `path` whole or not at all, even if the process dies or the disk fills."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
+    """Stop before any work is done if it would replace a file the user did not ask to replace."""
+    taken = None if overwrite else next((path for path in paths if path.exists()), None)
+    if taken:
+        raise UsageError(f"{taken} already exists. Choose another --out, or pass --overwrite to replace it.")

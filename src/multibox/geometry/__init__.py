@@ -1,0 +1,1 @@
+"""Box arithmetic, default boxes and NMS."""

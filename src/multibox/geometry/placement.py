@@ -1,0 +1,33 @@
+"""Where a picture lies in the network's input."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from multibox.spec import Input
+
+
+class Placement(NamedTuple):
+    """The rectangle of the input that the whole picture is resized into."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+
+    def to_source(self, boxes_xyxy: np.ndarray, source_wh: tuple[int, int]) -> np.ndarray:
+        """Input pixels back to the picture's own."""
+        origin = np.array((self.left, self.top) * 2, np.float32)
+        scale = np.array((source_wh[0] / self.width, source_wh[1] / self.height) * 2, np.float32)
+        return (boxes_xyxy - origin) * scale
+
+
+def place(source_wh: tuple[int, int], target: Input) -> Placement:
+    """Stretch towards the input's shape as far as `target.max_stretch` allows, and centre the result."""
+    width, height = target.size_wh
+    if target.max_stretch:
+        limit = max(target.max_stretch, 1)
+        aspect = source_wh[0] / source_wh[1]
+        width = max(1, min(width, round(target.height * aspect * limit)))
+        height = max(1, min(height, round(target.width / aspect * limit)))
+    return Placement((target.width - width) // 2, (target.height - height) // 2, width, height)

@@ -1,0 +1,1 @@
+"""The SSD network, its parts and its presets."""

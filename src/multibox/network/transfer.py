@@ -1,0 +1,54 @@
+"""Starting a model from another's weights."""
+
+import torch
+from torch import Tensor
+
+from multibox.errors import UsageError
+from multibox.network.ssd import SSD
+from multibox.spec import ModelSpec
+
+
+def shares_classes(old: ModelSpec, classes: tuple[str, ...]) -> bool:
+    return not set(old.classes).isdisjoint(classes)
+
+
+@torch.no_grad()
+def transfer(old: SSD, new: SSD) -> None:
+    """Copy all that lies before the predictors. Where classes stay, the predictors and those classes' rows follow."""
+    for name in ("backbone", "first_map_norm", "extras"):
+        try:
+            getattr(new, name).load_state_dict(getattr(old, name).state_dict())
+        except RuntimeError as error:
+            raise UsageError(f"The settings change the {name}, so the weights of --from do not fit it.") from error
+    # The two may predict from different maps; their layers are paired by the map they serve.
+    if old.spec.network.neck_channels == new.spec.network.neck_channels > 0:
+        for layer, old_layer in zip(reversed(new.neck.laterals), reversed(old.neck.laterals), strict=False):  # type: ignore[arg-type]
+            layer.load_state_dict(old_layer.state_dict())
+    for place, index in enumerate(new.chosen):
+        if index not in old.chosen:
+            continue
+        old_place = old.chosen.index(index)
+        if old.spec.maps[old_place].channels != new.spec.maps[place].channels:
+            continue
+        new.towers[place].load_state_dict(old.towers[old_place].state_dict(), strict=False)
+        if _predictors_carry_over(old.spec, new.spec, old_place, place):
+            new.box_predictors.layers[place].load_state_dict(old.box_predictors.layers[old_place].state_dict())
+            *ours, our_last = new.class_predictors.layers[place].children()
+            *theirs, their_last = old.class_predictors.layers[old_place].children()
+            for layer, old_layer in zip(ours, theirs, strict=True):
+                layer.load_state_dict(old_layer.state_dict())
+            for target, source in zip(our_last.parameters(), their_last.parameters(), strict=True):
+                _copy_rows(source, old.spec, target, new.spec)
+
+
+def _predictors_carry_over(old: ModelSpec, new: ModelSpec, old_place: int, place: int) -> bool:
+    same_form = (old.coding, old.scores, old.network.predictor) == (new.coding, new.scores, new.network.predictor)
+    same_cell = len(old.maps[old_place].shapes_wh) == len(new.maps[place].shapes_wh)
+    return same_form and same_cell and shares_classes(old, new.classes)
+
+
+def _copy_rows(source: Tensor, old: ModelSpec, target: Tensor, new: ModelSpec) -> None:
+    old_rows = dict(zip(old.classes, old.class_logits, strict=True))
+    pairs = [(row, old_rows[name]) for name, row in zip(new.classes, new.class_logits, strict=True) if name in old_rows]
+    for row, old_row in pairs + [(0, 0)] * (new.scores == "softmax"):
+        target[row :: new.logit_count] = source[old_row :: old.logit_count]
