@@ -1,0 +1,1 @@
+"""Pictures, labelled data sets and their checks."""
