@@ -1,0 +1,33 @@
+"""True and detected boxes of a whole split, as flat columns."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from multibox.data.dataset import Sample
+
+
+class Truth(NamedTuple):
+    pictures: np.ndarray  # index of each box's sample
+    labels: np.ndarray
+    boxes_xyxy: np.ndarray
+    marks: np.ndarray
+    areas: np.ndarray
+
+    @staticmethod
+    def of(samples: Sequence[Sample]) -> "Truth":
+        pictures = np.repeat(np.arange(len(samples)), [len(sample.labels) for sample in samples])
+        columns = zip(*((each.labels, each.boxes_xyxy, each.marks, each.areas) for each in samples), strict=True)
+        labels, boxes, marks, areas = map(np.concatenate, columns)
+        return Truth(pictures, labels, boxes, marks, areas)
+
+
+class Results(NamedTuple):
+    pictures: np.ndarray
+    labels: np.ndarray
+    boxes_xyxy: np.ndarray
+    scores: np.ndarray
+
+    def where(self, index: np.ndarray) -> "Results":
+        return Results(*(column[index] for column in self))

@@ -1,0 +1,70 @@
+"""PASCAL VOC's average precision."""
+
+import numpy as np
+
+from multibox.data.dataset import Mark
+from multibox.evaluation.tables import Results, Truth
+from multibox.geometry.boxes import iou
+
+HIT, FALSE_ALARM, IGNORED = 1, 0, -1
+_LAST_PIXEL = np.array([0, 0, 1, 1])  # VOC counts both ends of a side
+
+
+def judge(truth: Truth, results: Results, threshold: float = 0.5) -> np.ndarray:
+    """HIT, FALSE_ALARM or IGNORED for each detection.
+
+    A detection looks only at the object of its class that it overlaps most. The best-scoring one claims it.
+    """
+    nearest, overlap = _nearest_objects(truth, results)
+    close = np.flatnonzero(overlap >= threshold)
+    close = close[np.argsort(-results.scores[close], kind="stable")]
+    outcomes = np.full(len(results.scores), FALSE_ALARM)
+    outcomes[close[np.unique(nearest[close], return_index=True)[1]]] = HIT
+    outcomes[close[truth.marks[nearest[close]] != Mark.PLAIN]] = IGNORED
+    return outcomes
+
+
+def _nearest_objects(truth: Truth, results: Results) -> tuple[np.ndarray, np.ndarray]:
+    """Round k compares every detection with the k-th object of its picture and class, so memory stays linear."""
+    classes = 1 + max(truth.labels.max(initial=0), results.labels.max(initial=0))
+    groups = truth.pictures * classes + truth.labels
+    order = np.argsort(groups, kind="stable")
+    wanted = results.pictures * classes + results.labels
+    at, end = (np.searchsorted(groups[order], wanted, side) for side in ("left", "right"))
+    nearest, overlap = np.zeros(len(wanted), int), np.zeros(len(wanted))
+    detected, true = results.boxes_xyxy + _LAST_PIXEL, truth.boxes_xyxy + _LAST_PIXEL
+    active = np.flatnonzero(at < end)
+    while len(active):
+        objects = order[at[active]]
+        value = iou(detected[active], true[objects])
+        better = value > overlap[active]
+        nearest[active[better]], overlap[active[better]] = objects[better], value[better]
+        at[active] += 1
+        active = active[at[active] < end[active]]
+    return nearest, overlap
+
+
+def hits_by_rank(outcomes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The scores that count, best first, and the number of hits up to each."""
+    order = np.argsort(-scores, kind="stable")
+    order = order[outcomes[order] != IGNORED]
+    return scores[order], np.cumsum(outcomes[order] == HIT)
+
+
+def average_precisions(hits: np.ndarray, objects: int) -> tuple[float, float]:
+    """VOC07's mean over eleven recalls, and VOC12's area under the curve."""
+    precision = hits / np.arange(1, len(hits) + 1)
+    envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
+    tenths = np.searchsorted(10 * hits, objects * np.arange(11))  # in integers, so that 3/10 is exactly reached
+    return float(envelope[tenths].mean()), float(envelope[:-1] @ np.diff(hits, prepend=0) / objects)
+
+
+def best_threshold(truth: Truth, results: Results) -> float | None:
+    """The score threshold with the highest F1, or None if no detection is right."""
+    scores, hits = hits_by_rank(judge(truth, results), results.scores)
+    if not hits.any():
+        return None
+    f1 = 2 * hits / (np.arange(1, len(hits) + 1) + np.count_nonzero(truth.marks == Mark.PLAIN))
+    # The middle of the near-best range carries over to new pictures better than the single best point.
+    good = np.flatnonzero(f1 >= 0.99 * f1.max())
+    return float(scores[good[0]] + np.append(scores, 0)[good[-1] + 1]) / 2

@@ -1,0 +1,22 @@
+"""Runtimes that execute a model's graph."""
+
+from typing import Protocol
+
+import numpy as np
+
+from multibox.spec import ModelSpec
+
+INPUT, OUTPUTS = "pictures", ("boxes", "scores")
+
+
+class Engine(Protocol):
+    """Safe to call from several threads."""
+
+    name: str
+    spec: ModelSpec
+    batch: int  # how many pictures at once suit a stream
+    lanes: int  # how many batches at once suit a stream
+
+    def run(self, pixels: np.ndarray, streaming: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """RGB uint8 [N, H, W, 3] to float32 corners [N, P, 4] in input pixels and scores [N, P, classes]."""
+        ...

@@ -1,0 +1,46 @@
+"""ONNX Runtime, in float32. It runs everywhere."""
+
+import threading
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from multibox.errors import ModelError
+from multibox.inference.engines import INPUT, OUTPUTS
+from multibox.machine import usable_cores
+from multibox.spec import METADATA_KEY, spec_from_json
+
+
+def open_session(model: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # leave the cores to decoding between runs
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+class OnnxRuntimeEngine:
+    name = "onnxruntime"
+    batch = 1
+
+    def __init__(self, path: Path, threads: int | None) -> None:
+        self.lanes = threads or usable_cores()
+        self._path = path
+        try:
+            self._sessions = {False: open_session(path, self.lanes)}
+        except Exception as error:  # its errors share no base class
+            raise ModelError(f"{path} is not a readable ONNX model. Copy or export it again.") from error
+        self._opening = threading.Lock()
+        self.spec = spec_from_json(self._sessions[False].get_modelmeta().custom_metadata_map.get(METADATA_KEY), path)
+
+    def run(self, pixels: np.ndarray, streaming: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        with self._opening:
+            if streaming not in self._sessions:  # each lane of a stream has one core
+                self._sessions[streaming] = open_session(self._path, 1)
+        boxes, scores = self._sessions[streaming].run(OUTPUTS, {INPUT: channels_first(pixels)})
+        return boxes, scores
+
+
+def channels_first(pixels: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32)

@@ -1,0 +1,60 @@
+"""OpenVINO: the fastest engine on x86-64.
+
+Where the CPU has bfloat16 the convolutions use it. OpenVINO keeps everything after the last convolutions, and so
+the decoding of boxes, in float32.
+"""
+
+import threading
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import numpy as np
+import openvino
+
+from multibox.errors import ModelError
+from multibox.machine import usable_cores
+from multibox.spec import METADATA_KEY, spec_from_json
+
+
+class OpenVinoEngine:
+    name = "openvino"
+    batch = 1
+
+    def __init__(self, path: Path, threads: int | None) -> None:
+        self._core = openvino.Core()
+        try:
+            model = self._core.read_model(path)
+        except RuntimeError as error:
+            raise ModelError(f"{path} is not a readable ONNX model. Copy or export it again.") from error
+        key = ["framework", METADATA_KEY]
+        self.spec = spec_from_json(model.get_rt_info(key).astype(str) if model.has_rt_info(key) else None, path)
+        model.reshape([1, 3, self.spec.input.height, self.spec.input.width])
+        steps = openvino.preprocess.PrePostProcessor(model)
+        steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
+        steps.input().model().set_layout(openvino.Layout("NCHW"))
+        self._model = steps.build()
+        self.lanes = threads or usable_cores()
+        self._compiled: dict[bool, Any] = {}
+        self._compiling = threading.Lock()
+        self._idle: dict[bool, SimpleQueue] = {False: SimpleQueue(), True: SimpleQueue()}
+
+    def run(self, pixels: np.ndarray, streaming: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            request = self._idle[streaming].get_nowait()
+        except Empty:
+            request = self._compile(streaming).create_infer_request()
+        outputs = [request.infer(picture[None], share_inputs=True).to_tuple() for picture in pixels]
+        self._idle[streaming].put(request)
+        boxes, scores = outputs[0] if len(outputs) == 1 else map(np.concatenate, zip(*outputs, strict=True))
+        return boxes, scores
+
+    def _compile(self, streaming: bool) -> Any:
+        """One picture is fastest with every core on it; a stream, with a picture on each core."""
+        with self._compiling:
+            if streaming not in self._compiled:
+                settings = {"INFERENCE_NUM_THREADS": self.lanes, "ENABLE_CPU_PINNING": False}
+                if streaming:
+                    settings |= {"NUM_STREAMS": self.lanes, "ENABLE_HYPER_THREADING": True}
+                self._compiled[streaming] = self._core.compile_model(self._model, "CPU", settings)
+            return self._compiled[streaming]
