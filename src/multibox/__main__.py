@@ -1,0 +1,3 @@
+from multibox.cli.app import main
+
+main()

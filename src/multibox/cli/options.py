@@ -1,0 +1,66 @@
+"""Arguments that several commands share."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from multibox.errors import UsageError
+
+_DATA = "Reading the data"
+
+Model = Annotated[str, Argument(metavar="MODEL", help="A run folder, a .safetensors or .onnx file, or a ready model.")]
+Data = Annotated[list[Path], Argument(metavar="DATA...", help="Folders or annotation files, in any supported format.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
+Split = Annotated[str | None, Option(help="The split to score. By default test, else val, else everything.")]
+Engine = Annotated[str, Option(help="auto, openvino, onnxruntime or torch.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Threads = Annotated[int | None, Option(min=1, help="CPU threads. By default, all.")]
+MaxDetections = Annotated[int | None, Option(min=1, help="The most detections in one picture.")]
+MaxMegapixels = Annotated[float | None, Option(min=0, help="Refuse larger pictures. By default 200.")]
+Size = Annotated[str | None, Option(metavar="N|WxH", help="The network's input size.")]
+Backbone = Annotated[str | None, Option(help="vgg16, vgg19 or any convolutional timm model.")]
+Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings of the model and the recipe.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting, as in recipe.batch=16.")]
+
+Images = Annotated[Path | None, Option(help="Where the pictures are, if they cannot be found.", rich_help_panel=_DATA)]
+Format = Annotated[str | None, Option("--format", help="Read only labels of this format.", rich_help_panel=_DATA)]
+Classes = Annotated[list[str] | None, Option(metavar="A,B", help="Keep only these classes.", rich_help_panel=_DATA)]
+Rename = Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Rename or merge classes.", rich_help_panel=_DATA)]
+MaxGigabytes = Annotated[
+    float | None, Option(min=0, help="Refuse larger label files. By default 2.", rich_help_panel=_DATA)
+]
+
+
+def given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def data_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The keywords for reading data, from a command's arguments."""
+    plain = {name: arguments.get(name) for name in ("images", "format", "max_megapixels", "max_label_gigabytes")}
+    return given(**plain, classes=listed(arguments["classes"]), rename=pairs(listed(arguments["rename"]), "--rename"))
+
+
+def listed(values: list[str] | None) -> list[str]:
+    """An option may be repeated, or hold several values with commas between."""
+    return [part.strip() for value in values or () for part in value.split(",") if part.strip()]
+
+
+def pairs(values: list[str] | None, option: str) -> dict[str, str]:
+    if wrong := [value for value in values or () if not all(part.strip() for part in value.partition("="))]:
+        raise UsageError(f"{option} takes two names with = between them, and got {wrong[0]!r}.")
+    return {key.strip(): value.strip() for key, _, value in (each.partition("=") for each in values or ())}
+
+
+def settings(values: list[str] | None) -> dict[str, Any]:
+    return {key: _toml_value(text) for key, text in pairs(values, "--set").items()}
+
+
+def _toml_value(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text  # a bare word needs no quotes

@@ -1,0 +1,1 @@
+"""Pictures, plots and pages for people to read."""

@@ -1,0 +1,123 @@
+"""The training loop: steps until the budget is spent, with validation and checkpoints as time allows."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from math import ceil
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from multibox.errors import ModelError
+from multibox.machine import usable_cores
+from multibox.notices import log
+from multibox.training.batches import Batches
+from multibox.training.budget import Budget
+from multibox.training.checkpoints import EpochRow
+from multibox.training.solver import rate_factor
+from multibox.training.trainer import Trainer
+
+T = TypeVar("T")
+_MOST_SKIPPED_IN_A_ROW = 10
+_CHORE_SHARE = 0.02  # of the time, for validating and for checkpoints each
+
+
+class Observer(Protocol):
+    def stepped(self, progress: float, loss: float, seconds_left: float) -> None: ...
+    def validate(self) -> tuple[float | None, float | None]: ...
+    def epoch_ended(self, row: EpochRow) -> None: ...
+    def checkpoint(self) -> None: ...
+
+
+def run_loop(trainer: Trainer, batches: Batches, budget: Budget, observer: Observer) -> EpochRow | None:
+    """Train. Returns the last epoch's row, still without scores, or None if Ctrl-C ended the run early."""
+    recipe = trainer.recipe
+    epochs_per_step = recipe.batch * recipe.accumulate / len(batches.samples)
+    calm_from = 1 - recipe.augmentation.calm_share
+    stream = batches.stream(
+        trainer.steps * recipe.accumulate,
+        lambda number: budget.progress(number // recipe.accumulate) > calm_from,
+        _default_workers(trainer) if recipe.workers is None else recipe.workers,
+    )
+    validation, checkpoint = _Chore(least_seconds=5), _Chore(least_seconds=10)
+    losses: list[tuple[float, float]] = []
+    skipped, progress = 0, budget.progress(trainer.steps)
+
+    def close_epoch(epoch: int) -> EpochRow:
+        class_loss, box_loss = np.mean(losses, 0).tolist() if losses else (0.0, 0.0)
+        losses.clear()
+        rate = recipe.solver.rate * rate_factor(recipe.solver, progress)
+        return EpochRow(epoch, trainer.steps, budget.elapsed, rate, class_loss + box_loss, class_loss, box_loss)
+
+    with closing(stream), _noting_interrupts() as interrupted:
+        while progress < 1 and not interrupted.is_set():
+            epoch = int(trainer.steps * epochs_per_step + 1e-9)
+            group = [next(stream) for _ in range(recipe.accumulate)]
+            terms = trainer.step(group, progress)
+            progress = budget.progress(trainer.steps)
+            if terms is None:
+                skipped += 1
+                _complain(trainer.steps, [name for batch in group for name in batch.names], skipped)
+                continue
+            skipped = 0
+            losses.append(terms)
+            observer.stepped(progress, sum(terms), budget.seconds_left(trainer.steps))
+            if progress < 1 and int(trainer.steps * epochs_per_step + 1e-9) > epoch:
+                row = close_epoch(epoch + 1)
+                row.ap, row.ap50 = validation.if_due(observer.validate) or (None, None)
+                observer.epoch_ended(row)
+            checkpoint.if_due(observer.checkpoint)
+    observer.checkpoint()
+    last = ceil(trainer.steps * epochs_per_step - 1e-9)
+    return None if progress < 1 else close_epoch(min(last, recipe.epochs or last))
+
+
+def _complain(step: int, names: list[str], in_a_row: int) -> None:
+    log.warning("Step %d was not finite and is skipped. Its pictures: %s", step, ", ".join(names))
+    if in_a_row >= _MOST_SKIPPED_IN_A_ROW:
+        raise ModelError(
+            f"Training stopped after {in_a_row} non-finite steps in a row; the last good checkpoint is kept. "
+            "Start again with a lower rate, as in --set recipe.solver.rate=0.0003."
+        )
+
+
+def _default_workers(trainer: Trainer) -> int:
+    """On a CPU the network wants every core, and one worker fills its pauses."""
+    return min(8, 1 + usable_cores() // 16 if trainer.device.type == "cpu" else usable_cores())
+
+
+class _Chore:
+    """Something done as often as a small share of the time allows."""
+
+    def __init__(self, least_seconds: float) -> None:
+        self._least = least_seconds
+        self._due = time.monotonic() + least_seconds
+
+    def if_due(self, work: Callable[[], T]) -> T | None:
+        start = time.monotonic()
+        if start < self._due:
+            return None
+        result = work()
+        self._due = time.monotonic() + max(self._least, (time.monotonic() - start) / _CHORE_SHARE)
+        return result
+
+
+@contextmanager
+def _noting_interrupts() -> Iterator[threading.Event]:
+    """Let the first Ctrl-C wait for the end of the step, so that no update is left half done."""
+    interrupted = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield interrupted
+        return
+
+    def note(*_: object) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, previous)
+
+    previous = signal.signal(signal.SIGINT, note)
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, previous)

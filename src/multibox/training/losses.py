@@ -1,0 +1,96 @@
+"""The MultiBox loss and its alternatives. Labels [N, P] are those of `matching.labels_of`."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from multibox.errors import UsageError
+from multibox.geometry.boxes import generalised_iou, iou
+from multibox.network.ssd import SSD
+from multibox.training.matching import labels_of, match_by_alignment, match_by_overlap
+from multibox.training.recipe import Loss, Matching
+from multibox.training.targets import IGNORED, NOTHING, Targets
+
+
+class Losses(NamedTuple):
+    classes: Tensor
+    boxes: Tensor
+
+    @property
+    def total(self) -> Tensor:
+        return self.classes + self.boxes
+
+
+class MultiBoxLoss:
+    """Matches, then scores classes and boxes. Both terms are divided by the number of positives in the batch."""
+
+    def __init__(self, model: SSD, matching: Matching = Matching(), loss: Loss = Loss()) -> None:
+        if (model.spec.scores == "softmax") != (loss.classes == "softmax"):
+            raise UsageError(f"The {loss.classes} loss cannot train a model with {model.spec.scores} scores.")
+        self.spec, self.coder, self.matching, self.loss = model.spec, model.coder, matching, loss
+        self._class_logits = torch.tensor(model.spec.class_logits)
+
+    def __call__(self, offsets: Tensor, logits: Tensor, targets: Targets) -> Losses:
+        offsets, logits = offsets.float(), logits.float()
+        owners = self.match(offsets, logits, targets)
+        labels = labels_of(owners, targets, self.coder.priors_xyxy)
+        positives = picture, row = (labels >= 0).nonzero(as_tuple=True)
+        wanted = targets.boxes_xyxy[picture, owners[positives]]
+        predicted = self.coder.decode(offsets[positives], row)
+
+        if self.loss.boxes == "smooth_l1":
+            box_loss = functional.smooth_l1_loss(offsets[positives], self.coder.encode(wanted, row), reduction="sum")
+        else:
+            box_loss = (1 - generalised_iou(predicted, wanted)).sum()
+
+        columns = self._class_logits.to(labels.device)[labels[positives]]
+        if self.loss.classes == "softmax":
+            truth = torch.zeros_like(labels).index_put_(positives, columns)
+            errors = -logits.log_softmax(-1).gather(2, truth[..., None])[..., 0]
+            mined = hard_negatives(errors.detach(), labels, self.loss.negative_ratio, self.loss.min_negatives)
+            class_loss = errors.where(mined | (labels >= 0), 0).sum()
+        else:
+            quality = iou(predicted.detach(), wanted) if self.loss.classes == "quality_focal" else None
+            class_loss = focal_loss(logits, (picture, row, columns), quality, labels != IGNORED, self.loss)
+        count = max(1, len(row))
+        return Losses(class_loss / count, self.loss.box_weight * box_loss / count)
+
+    @torch.no_grad()
+    def match(self, offsets: Tensor, logits: Tensor, targets: Targets) -> Tensor:
+        """The object [N, P] that each default box answers for, or NOTHING."""
+        if self.matching.kind == "aligned":
+            if self.spec.scores == "softmax":
+                logits = logits[..., self._class_logits] - logits[..., :1]
+            return match_by_alignment(targets, offsets, logits, self.spec.maps, self.coder, self.matching)
+        overlaps = iou(targets.boxes_xyxy[:, :, None], self.coder.priors_xyxy)
+        return match_by_overlap(overlaps * (targets.labels >= 0)[..., None], self.matching.threshold)
+
+
+def hard_negatives(errors: Tensor, labels: Tensor, ratio: float = 3, at_least: int = 0) -> Tensor:
+    """In each picture, the background boxes with the largest errors: `ratio` of them for each positive."""
+    background = labels == NOTHING
+    quota = (ratio * (labels >= 0).sum(1, keepdim=True)).floor().clamp(min=at_least)
+    order = errors.where(background, -1).argsort(dim=1, descending=True, stable=True)
+    within_quota = torch.arange(labels.shape[1], device=labels.device) < quota
+    return background & torch.zeros_like(background).scatter_(1, order, within_quota)
+
+
+def focal_loss(
+    logits: Tensor, positives: tuple[Tensor, ...], quality: Tensor | None, counted: Tensor, settings: Loss
+) -> Tensor:
+    """Cross-entropy on sigmoid scores, weighted down where it is already small, summed over the `counted` boxes.
+
+    The scores at `positives` aim for 1, or for `quality` so that a score also says how well the box fits.
+    """
+    gamma = settings.focal_gamma
+    negative_weight, positive_weight = (1 - settings.focal_alpha, settings.focal_alpha) if quality is None else (1, 1)
+    # Nearly every score aims for 0, so all are treated so at first and the few positives are then put right.
+    as_negative = functional.softplus(logits) * logits.sigmoid() ** gamma
+    chosen = logits[positives]
+    aim = torch.ones_like(chosen) if quality is None else quality
+    as_positive = functional.binary_cross_entropy_with_logits(chosen, aim, reduction="none")
+    as_positive = as_positive * (aim - chosen.sigmoid()).abs() ** gamma
+    negatives = (as_negative * counted[..., None]).sum() - as_negative[positives].sum()
+    return negative_weight * negatives + positive_weight * as_positive.sum()

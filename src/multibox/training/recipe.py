@@ -1,0 +1,135 @@
+"""How a model is trained, as plain values. The defaults of each group are the original SSD's."""
+
+from typing import Literal
+
+from multibox.spec import Count, Fraction, Natural, NonNegative, Positive, Record
+
+Range = tuple[Positive, Positive]
+UNCHANGED = (1.0, 1.0)
+
+
+class Colour(Record, frozen=True):
+    """Photometric steps, each taken with `probability`. A step at its neutral value is left out."""
+
+    probability: Fraction = 0.5
+    brightness: NonNegative = 32  # adds up to this much, either way
+    gain: Range = UNCHANGED  # multiplies
+    contrast: Range = (0.5, 1.5)
+    contrast_about: Literal["zero", "mean"] = "zero"
+    saturation: Range = (0.5, 1.5)
+    hue: NonNegative = 36  # degrees either way
+    lighting: NonNegative = 0  # spread of AlexNet's noise along ImageNet's principal colours
+    order: Literal["original", "random"] = "original"
+
+
+class Augmentation(Record, frozen=True):
+    framing: Literal["original", "jitter"] = "original"
+    # The original framing: expand, then one of the crop samplers.
+    expand_probability: Fraction = 0.5
+    expand: Range = (1.0, 4.0)
+    crop_overlaps: tuple[Fraction, ...] = (0.1, 0.3, 0.5, 0.7, 0.9, 0.0)  # one sampler each, beside the whole picture
+    crop_scale: Range = (0.3, 1.0)
+    crop_aspect: Range = (0.5, 2.0)
+    crop_tries: Count = 50
+    # The jitter framing: near to how the picture is placed for predicting.
+    zoom: Range = (0.65, 1.5)
+    stretch: Positive = 1.25
+    shift: Fraction = 0.1
+    mosaic_probability: Fraction = 0.0
+    min_visible: Fraction = 0.3
+    calm_share: Fraction = 0.0  # the last part of the run has no mosaic, and half the zoom and stretch
+
+    flip_x: Fraction = 0.5
+    flip_y: Fraction = 0.0
+    quarter_turn: Fraction = 0.0
+    interpolation: Literal["random", "linear"] = "random"
+    colour: Colour = Colour()
+
+    def describe(self) -> str:
+        """Each step in use, by its key, with its chance."""
+        steps = ["expand_probability"] if self.framing == "original" else ["mosaic_probability"]
+        chances = {name: getattr(self, name) for name in (*steps, "flip_x", "flip_y", "quarter_turn")}
+        chances["colour.probability"] = self.colour.probability
+        return ", ".join([f"{self.framing} framing", *(f"{name} {chance:g}" for name, chance in chances.items())])
+
+
+class Matching(Record, frozen=True):
+    kind: Literal["overlap", "aligned"] = "overlap"
+    threshold: Fraction = 0.5  # overlap: the IoU that makes a default box positive
+    candidates: Count = 27  # aligned: default boxes considered for each object
+    positives: Count = 9  # aligned: how many of them are kept
+
+
+class Loss(Record, frozen=True):
+    classes: Literal["softmax", "focal", "quality_focal"] = "softmax"
+    negative_ratio: Positive = 3
+    min_negatives: Natural = 0  # softmax: mined in a picture even if it has no objects
+    focal_alpha: Fraction = 0.25
+    focal_gamma: NonNegative = 2
+    boxes: Literal["smooth_l1", "giou"] = "smooth_l1"
+    box_weight: NonNegative = 1
+
+
+class Solver(Record, frozen=True):
+    kind: Literal["sgd", "adamw", "muon"] = "sgd"
+    rate: Positive = 1e-3
+    backbone_rate: NonNegative = 1  # as a multiple of `rate`
+    bias_rate: NonNegative = 2  # likewise; biases never decay
+    momentum: Fraction = 0.9
+    weight_decay: NonNegative = 5e-4
+    schedule: Literal["steps", "cosine"] = "steps"
+    drops: tuple[Fraction, ...] = (2 / 3, 5 / 6)  # shares of the run after which the rate falls tenfold
+    warm_up: Fraction = 0
+    clip_norm: NonNegative = 0  # 0 does not clip
+    average: Fraction = 0.05  # the saved weights average about this share of the steps taken
+
+
+class Recipe(Record, frozen=True):
+    # The budget: at most one of these three.
+    minutes: Positive | None = None
+    epochs: Count | None = None
+    iterations: Count | None = None
+
+    batch: Count = 32
+    accumulate: Count = 1  # batches whose gradients make one step
+    min_steps: Natural = 1000  # a budget too short for this many steps shrinks the batch...
+    min_batch: Count = 2  # ...but not below this
+    seed: Natural = 0
+    pretrained: bool = True
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    frozen_stride: Natural = 0  # pretrained layers up to this stride do not learn
+    frozen_norms: bool = False  # pretrained batch norms keep their statistics
+    frozen_depthwise: bool = False  # pretrained depthwise filters do not learn
+    workers: Natural | None = None  # loader threads; by default, cores that training leaves free
+    cache_megabytes: Natural = 2048
+    augmentation: Augmentation = Augmentation()
+    matching: Matching = Matching()
+    loss: Loss = Loss()
+    solver: Solver = Solver()
+
+
+_MOBILE = Recipe(
+    batch=16,
+    min_steps=1500,
+    min_batch=8,
+    frozen_stride=8,
+    frozen_norms=True,
+    frozen_depthwise=True,
+    augmentation=Augmentation(
+        framing="jitter",
+        mosaic_probability=1.0,
+        calm_share=0.15,
+        interpolation="linear",
+        colour=Colour(brightness=20, contrast=(0.7, 1.3), saturation=(0.7, 1.4), hue=10),
+    ),
+    matching=Matching("aligned"),
+    loss=Loss("quality_focal", boxes="giou", box_weight=2),
+    solver=Solver(
+        "muon", rate=6e-3, backbone_rate=0.12, bias_rate=1, weight_decay=0.05, schedule="cosine", warm_up=0.03
+    ),
+)
+_SSDLITE = Recipe(
+    batch=16, min_batch=8, solver=Solver("adamw", 2e-3, 0.25, 1, weight_decay=0.01, schedule="cosine", warm_up=0.05)
+)
+
+RECIPES = {"mobile": _MOBILE, "ssd300": Recipe(), "ssd512": Recipe(), "ssdlite320": _SSDLITE}

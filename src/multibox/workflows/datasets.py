@@ -1,0 +1,25 @@
+"""Reading a data set for a job, and telling the user what was found."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from multibox.data.audit import summarise
+from multibox.data.dataset import Dataset
+from multibox.data.loading import DataOptions, load_dataset
+from multibox.errors import DataError
+from multibox.files import StrPath
+from multibox.notices import log
+
+Data = StrPath | Sequence[StrPath]
+
+
+def open_dataset(data: Data, options: dict[str, Any], *, labels_only: bool = False) -> Dataset:
+    dataset = load_dataset(data, DataOptions(**options), labels_only=labels_only)
+    for problem in dataset.problems:
+        if problem.kind == "no_pictures":
+            raise DataError(f"{problem}.")
+    splits = ", ".join(f"{name} {len(samples)}" for name, samples in dataset.splits.items())
+    log.info("Found %s labels. Classes: %d. Pictures: %s.", dataset.format, len(dataset.classes), splits)
+    for line in summarise(dataset.problems):
+        log.warning("  %s", line)
+    return dataset

@@ -1,0 +1,81 @@
+"""The start of a run: the model to train and the recipe it will follow."""
+
+from collections.abc import Sequence
+from math import inf
+
+import torch
+from msgspec.structs import replace
+
+from multibox.data.dataset import Sample
+from multibox.network.ssd import SSD
+from multibox.network.transfer import shares_classes, transfer
+from multibox.notices import log
+from multibox.report.progress import clock_time
+from multibox.spec import ModelSpec
+from multibox.training import planning
+from multibox.training.configuration import Settings, without_pretraining
+from multibox.training.recipe import Recipe
+
+
+def build_model(settings: Settings, classes: tuple[str, ...], samples: Sequence[Sample], start: SSD | None) -> SSD:
+    """The network for this data, with its starting weights."""
+    spec = _fitted_spec(settings, classes, samples, start)
+    torch.manual_seed(settings.recipe.seed)
+    model = SSD(spec, pretrained=settings.recipe.pretrained and start is None)
+    if start:
+        transfer(start, model)
+    width, height = model.spec.input.size_wh
+    size = sum(parameter.numel() for parameter in model.parameters())
+    log.info(
+        "Model: %s on %s, %dx%d, %.1f M parameters.", spec.preset, spec.network.backbone, width, height, size / 1e6
+    )
+    for each in model.spec.maps if spec.default_boxes.kind == "fitted" else ():
+        shapes = "  ".join(f"{width:.0f}x{height:.0f}" for width, height in each.shapes_wh)
+        log.info("  Default boxes on the %dx%d map: %s", each.columns, each.rows, shapes)
+    return model
+
+
+def _fitted_spec(
+    settings: Settings, classes: tuple[str, ...], samples: Sequence[Sample], start: SSD | None
+) -> ModelSpec:
+    ids = samples[0].category_ids or {}
+    category_ids = tuple(ids[name] for name in classes) if set(classes) <= set(ids) else ()
+    spec = replace(settings.spec, classes=classes, category_ids=category_ids, unused_logits=())
+    spec = planning.with_room_for_crowds(spec, samples)
+    if not settings.is_given("model.selection.threshold"):
+        spec = replace(spec, selection=replace(spec.selection, threshold=0.5))
+    if start and shares_classes(start.spec, classes):
+        return spec
+    if spec.preset == "mobile" and not any(settings.is_given(f"model.input.{side}") for side in ("width", "height")):
+        spec = replace(spec, input=planning.choose_input(spec.input, samples, settings.recipe.minutes))
+    if spec.default_boxes.kind == "fitted" and not settings.is_given("model.default_boxes.shapes"):
+        if not settings.is_given("model.network.maps"):
+            spec = replace(spec, network=replace(spec.network, maps=()))
+        spec = planning.fit_default_boxes(replace(spec, default_boxes=replace(spec.default_boxes, shapes=())), samples)
+    return spec
+
+
+def settle_recipe(
+    settings: Settings, model: SSD, samples: Sequence[Sample], device: torch.device, from_weights: bool
+) -> tuple[Recipe, float]:
+    """The recipe with its budget and batch decided, and the pictures a second that it trains at."""
+    recipe = settings.recipe if settings.recipe.pretrained or from_weights else without_pretraining(settings)
+    if not (recipe.minutes or recipe.epochs or recipe.iterations):
+        recipe = replace(recipe, epochs=planning.default_epochs(len(samples)))
+    if recipe.augmentation.mosaic_probability and not settings.is_given("recipe.augmentation.mosaic_probability"):
+        augmentation = replace(recipe.augmentation, mosaic_probability=planning.mosaic_probability(samples))
+        recipe = replace(recipe, augmentation=augmentation)
+    speed = planning.measure_speed(model, recipe, samples, device)
+    pictures = 60 * recipe.minutes * speed if recipe.minutes else (recipe.epochs or inf) * len(samples)
+    if not settings.is_given("recipe.batch"):
+        recipe = planning.fit_batch(recipe, pictures)
+    if recipe.minutes:
+        budget = f"{recipe.minutes:g} minutes"
+    elif recipe.iterations:
+        seconds = recipe.iterations * recipe.batch * recipe.accumulate / speed
+        budget = f"{recipe.iterations} iterations, about {clock_time(seconds)}"
+    else:
+        budget = f"{recipe.epochs} epochs, about {clock_time(pictures / speed)}"
+    log.info("Budget: %s, at batch %d on %s.", budget, recipe.batch * recipe.accumulate, device)
+    log.info("Augmentation: %s.", recipe.augmentation.describe())
+    return recipe, speed

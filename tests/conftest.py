@@ -1,0 +1,84 @@
+import json
+import subprocess
+import sys
+from typing import NamedTuple
+
+import pytest
+import torch
+
+import multibox
+from multibox.cli.app import main
+from multibox.data.shapes import draw_dataset
+
+FROM_SCRATCH = {"recipe.pretrained": False}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shapes")
+    draw_dataset(folder, {"train": 240, "val": 16, "test": 60}, side=128)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def few_shapes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("few")
+    draw_dataset(folder, {"train": 17, "val": 3}, side=64)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(shapes, tmp_path_factory):
+    """A run folder, really trained."""
+    folder = tmp_path_factory.mktemp("run")
+    multibox.train(shapes, folder, epochs=16, settings=FROM_SCRATCH)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def detector(run):
+    return multibox.load(run, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def photo(shapes):
+    return shapes / "test" / "test-0000.jpg"
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Runs the command line in this process."""
+
+    def call(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["multibox", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return Outcome(stopped.value.code or 0, *capsys.readouterr())
+
+    return call
+
+
+def python(*arguments, **options):
+    """Runs a new interpreter."""
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+    return Outcome(done.returncode, done.stdout, done.stderr)

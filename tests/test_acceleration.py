@@ -1,0 +1,62 @@
+from copy import deepcopy
+
+import pytest
+import torch
+from msgspec.structs import replace
+from torch.nn import functional
+
+from multibox.network.presets import preset
+from multibox.network.ssd import SSD
+from multibox.training.acceleration import Depthwise, prepare_for_training
+from multibox.training.muon import Muon
+from multibox.training.recipe import RECIPES
+
+
+@pytest.mark.parametrize(("kernel", "stride", "padding"), [(3, 1, 1), (3, 2, 1), (5, 2, 2), (3, 1, 0), (4, 2, 1)])
+def test_depthwise_gradients_are_pytorchs(kernel, stride, padding):
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((2, 4, 9, 10), (4, 1, kernel, kernel), (4,))]
+    ours = Depthwise.apply(*inputs, (stride, stride), (padding, padding))
+    theirs = functional.conv2d(*inputs, stride, padding, groups=4)
+    gradient = torch.randn_like(ours)
+    torch.testing.assert_close(
+        torch.autograd.grad(ours, inputs, gradient), torch.autograd.grad(theirs, inputs, gradient)
+    )
+
+
+@pytest.mark.parametrize("backbone", ["mobilenetv4_conv_small", "resnet18", "mobilenetv3_small_050", "densenet121"])
+def test_folding_and_freezing_change_no_output(backbone):
+    spec = preset("mobile")
+    model = SSD(
+        replace(spec, network=replace(spec.network, backbone=backbone), input=replace(spec.input, width=96, height=64))
+    )
+    for norm in model.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            for values in (norm.running_mean, norm.running_var, norm.weight.data, norm.bias.data):
+                values += 0.1 * torch.rand_like(values)
+    fast = deepcopy(model)
+    prepare_for_training(fast, RECIPES["mobile"], cpu_bfloat16=True)
+    pictures = torch.randn(2, 3, 64, 96)
+    torch.testing.assert_close(fast.backbone(pictures), model.backbone.eval()(pictures), rtol=1e-3, atol=1e-3)
+    assert any("forward" in vars(layer) for layer in fast.modules())
+    filters = [weight.requires_grad for weight in fast.backbone.parameters() if weight.ndim == 4]
+    assert not filters[0]
+    assert filters[-1]
+
+
+def test_bytes_and_floats_are_normalised_alike():
+    model = SSD(preset("mobile")).eval()
+    pixels = torch.randint(256, (1, 320, 320, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
+    torch.testing.assert_close(model(pixels), model(pixels.float()))
+
+
+@pytest.mark.parametrize("shape", [(8, 20), (20, 8)])
+def test_muon_agrees_with_pytorchs(shape):
+    theirs = torch.nn.Parameter(torch.randn(shape))
+    ours, start = torch.nn.Parameter(theirs.detach().clone()[..., None, None]), theirs.detach().clone()
+    reference = torch.optim.Muon([theirs], lr=0.01, weight_decay=0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    optimiser = Muon([{"params": [ours], "lr": 0.01, "weight_decay": 0.1}], 0.9, torch.float32)
+    for _ in range(3):
+        theirs.grad = torch.randn(shape)
+        ours.grad = theirs.grad.clone()[..., None, None]
+        reference.step(), optimiser.step()
+    assert (ours[..., 0, 0] - theirs).norm() < 0.05 * (theirs - start).norm()

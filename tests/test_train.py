@@ -1,0 +1,170 @@
+import csv
+import shutil
+import signal
+
+import numpy as np
+import pytest
+import torch
+from conftest import FROM_SCRATCH
+from labelling import write_picture, write_voc
+from msgspec.structs import replace
+
+import multibox
+from multibox.errors import DataError, ModelError, UsageError
+from multibox.network.storage import load_weights, read_tensors
+from multibox.training.budget import Budget
+from multibox.training.planning import fit_batch
+from multibox.training.recipe import Recipe
+from multibox.training.trainer import Trainer
+from multibox.workflows import run_folder
+
+QUICK = {"epochs": 3, "size": 64, "device": "cpu", "settings": FROM_SCRATCH}
+
+
+@pytest.fixture
+def without_export(monkeypatch):
+    """Exporting takes longer than these short runs, and has tests of its own."""
+    from multibox.network.storage import save_weights
+
+    monkeypatch.setattr(run_folder, "save_model", lambda model, out: save_weights(model, out / "model.safetensors"))
+
+
+def before_step(monkeypatch, action):
+    step = Trainer.step
+
+    def patched(self, batches, progress):
+        if self.recipe.epochs and progress > 0:
+            action(self)
+        return step(self, batches, progress)
+
+    monkeypatch.setattr(Trainer, "step", patched)
+
+
+def weights(folder):
+    return read_tensors(folder / "model.safetensors")[0]
+
+
+def test_a_run_leaves_its_files_and_a_chosen_threshold(run, detector):
+    assert {"model.safetensors", "model.onnx", "metrics.csv", "config.toml"} <= {path.name for path in run.iterdir()}
+    rows = list(csv.DictReader((run / "metrics.csv").read_text().splitlines()))
+    assert [int(row["epoch"]) for row in rows] == list(range(1, 17))
+    assert float(rows[-1]["loss"]) < float(rows[0]["loss"])
+    assert float(rows[-1]["ap50"]) > 0.5
+    assert detector.spec == load_weights(run / "model.safetensors").spec
+    assert detector.spec.selection.threshold != 0.5
+
+
+def test_eval_matches_classes_by_name_and_says_which_split(run, shapes, command):
+    plain = command("eval", run, shapes, "--json")
+    assert "split test" in plain.err
+    reordered = command("eval", run, shapes, "--json", "--classes", "star,circle").json
+    assert reordered["classes"] == {name: plain.json["classes"][name] for name in ("star", "circle")}
+    assert "triangle" in command("eval", run, shapes).out
+
+
+def test_ctrl_c_leaves_a_model_and_resuming_gives_the_same_weights(few_shapes, tmp_path, monkeypatch, without_export):
+    multibox.train(few_shapes, tmp_path / "whole", **QUICK)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        before_step(patch, lambda trainer: trainer.steps == 5 and signal.raise_signal(signal.SIGINT))
+        multibox.train(few_shapes, tmp_path / "broken", **QUICK | {"settings": FROM_SCRATCH | {"recipe.workers": 2}})
+    assert multibox.load(tmp_path / "broken").classes
+    with pytest.raises(UsageError, match="--resume"):
+        multibox.train(few_shapes, tmp_path / "broken", **QUICK)
+    with pytest.raises(DataError, match="--from"):
+        multibox.train(few_shapes, tmp_path / "broken", resume=True, classes=["star"])
+
+    multibox.train(few_shapes, tmp_path / "broken", resume=True, device="cpu")
+    torch.testing.assert_close(weights(tmp_path / "broken"), weights(tmp_path / "whole"), rtol=0, atol=0)
+    assert len((tmp_path / "broken/metrics.csv").read_text().splitlines()) == 4
+    with pytest.raises(UsageError, match=r"finished.*--from"):
+        multibox.train(few_shapes, tmp_path / "broken", resume=True)
+
+
+def test_the_saved_config_repeats_the_run(few_shapes, tmp_path, without_export):
+    multibox.train(few_shapes, tmp_path / "a", seed=3, **QUICK)
+    multibox.train(few_shapes, tmp_path / "b", config=tmp_path / "a/config.toml", device="cpu")
+    torch.testing.assert_close(weights(tmp_path / "a"), weights(tmp_path / "b"), rtol=0, atol=0)
+
+
+def test_non_finite_steps_are_named_and_then_stop_the_run(few_shapes, tmp_path, monkeypatch, capsys):
+    before_step(monkeypatch, lambda trainer: trainer._live.std.zero_())
+    with pytest.raises(ModelError, match="non-finite"):
+        multibox.train(few_shapes, tmp_path, **QUICK)
+    assert "train-00" in capsys.readouterr().err
+    assert all(tensor.isfinite().all() for tensor in read_tensors(tmp_path / "checkpoint.safetensors")[0].values())
+
+
+def test_three_pictures_one_class_and_500_boxes_train(tmp_path, without_export):
+    crowd = [("dot", x, y, x + 3, y + 3) for x in range(0, 100, 4) for y in range(0, 80, 4)]
+    for name, objects in (("a", crowd), ("b", crowd[:1]), ("c", [])):
+        write_voc(write_picture(tmp_path / f"data/{name}.jpg").with_suffix(".xml"), objects)
+    detector = multibox.train(tmp_path / "data", tmp_path / "run", epochs=2, settings=FROM_SCRATCH)
+    assert detector.spec.selection.max_detections >= 500
+    assert np.isfinite(detector(tmp_path / "data/a.jpg", threshold=0).xyxy).all()
+
+
+def test_from_keeps_the_rows_of_classes_that_stay(run, shapes, tmp_path, without_export):
+    barely = {"recipe.iterations": 1, "recipe.solver.rate": 1e-9}
+    classes = {"classes": ["new", "star"], "rename": {"circle": "new"}}
+    tuned = multibox.train(shapes, tmp_path, start_from=run, settings=barely, **classes)
+    before, after = multibox.evaluate(run, shapes), multibox.evaluate(tuned, shapes, **classes)
+    assert after.classes["star"].ap50 == pytest.approx(before.classes["star"].ap50, abs=0.05)
+    assert after.classes["new"].ap50 < before.classes["circle"].ap50 / 2
+
+
+def test_nothing_is_overwritten(run, few_shapes, tmp_path, command):
+    shutil.copy(run / "model.onnx", tmp_path)
+    done = command("train", few_shapes, "--out", tmp_path)
+    assert done.status == 2
+    assert "--overwrite" in done.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--minutes", 1, "--epochs", 1], "one budget"),
+        (["--minutes", -1], "recipe.minutes"),
+        (["--model", "yolo"], "ssd300"),
+        (["--size", "big"], "WIDTHxHEIGHT"),
+        (["--backbone", "nonsense"], "timm"),
+        (["--backbone", "hf-hub:someone/something"], "timm"),
+        (["--train-split", "nonsense"], "train, val"),
+        (["--set", "recipe.solver.rat=1"], "`rat`"),
+        (["--device", "nonsense"], "cpu"),
+        (["--config", "absent.toml"], "absent.toml"),
+    ],
+)
+def test_a_wrong_call_gets_one_message_and_writes_nothing(few_shapes, tmp_path, command, arguments, cause):
+    done = command("train", few_shapes, "--out", tmp_path / "run", *arguments)
+    assert done.status == 2
+    assert cause in done.err
+    assert not (tmp_path / "run").exists()
+
+
+def test_missing_imagenet_weights_are_an_error(few_shapes, tmp_path, monkeypatch):
+    def offline(*_, **__):
+        raise OSError("no route")
+
+    monkeypatch.setattr("timm.models._builder.load_pretrained", offline)
+    with pytest.raises(ModelError, match="ImageNet weights"):
+        multibox.train(few_shapes, tmp_path, epochs=1)
+
+
+def test_a_time_budget_keeps_time_back_for_finishing(monkeypatch):
+    budget = Budget(Recipe(minutes=1), 100, started=1000)
+    budget.set_up_seconds, budget.finishing_seconds = 10, 10
+    monkeypatch.setattr("time.monotonic", lambda: 1030)
+    assert (budget.progress(5), budget.seconds_left(5)) == (0.5, 30)
+
+
+def test_a_short_budget_shrinks_the_batch():
+    recipe = Recipe(batch=32, min_steps=1000, min_batch=2)
+    assert [fit_batch(recipe, pictures).batch for pictures in (10**6, 9000, 10)] == [32, 8, 2]
+    assert fit_batch(replace(recipe, batch=8, accumulate=4), 17000).accumulate == 2
+
+
+def test_the_demo_runs_from_start_to_end(tmp_path, command):
+    done = command("demo", "--out", tmp_path, "--minutes", 0.05, "--json")
+    assert done.json["pictures"] == 100
+    assert len(list((tmp_path / "predictions").glob("*.jpg"))) == 8
+    assert command("demo", "--out", tmp_path).status == 2
