@@ -89,7 +89,7 @@ def test_the_saved_config_repeats_the_run(few_shapes, tmp_path, without_export):
 def test_non_finite_steps_are_named_and_then_stop_the_run(few_shapes, tmp_path, monkeypatch, capsys):
     before_step(monkeypatch, lambda trainer: trainer._live.std.zero_())
     with pytest.raises(ModelError, match="non-finite"):
-        multibox.train(few_shapes, tmp_path, **QUICK)
+        multibox.train(few_shapes, tmp_path, **QUICK | {"epochs": 9})
     assert "train-00" in capsys.readouterr().err
     assert all(tensor.isfinite().all() for tensor in read_tensors(tmp_path / "checkpoint.safetensors")[0].values())
 

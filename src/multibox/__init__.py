@@ -16,9 +16,13 @@ if TYPE_CHECKING:
     from multibox.errors import MultiboxError as MultiboxError
     from multibox.inference.detections import Detections as Detections
     from multibox.inference.detector import Detector as Detector
+    from multibox.workflows.check import check as check
     from multibox.workflows.demo import demo as demo
     from multibox.workflows.evaluate import evaluate as evaluate
     from multibox.workflows.evaluate import score as score
+    from multibox.workflows.explain import explain as explain
+    from multibox.workflows.export import export as export
+    from multibox.workflows.import_checkpoint import import_checkpoint as import_checkpoint
     from multibox.workflows.models import load as load
     from multibox.workflows.predict import predict as predict
     from multibox.workflows.train import train as train
@@ -28,8 +32,12 @@ _HOMES = {
     "Detections": "inference.detections",
     "Detector": "inference.detector",
     "MultiboxError": "errors",
+    "check": "workflows.check",
     "demo": "workflows.demo",
     "evaluate": "workflows.evaluate",
+    "explain": "workflows.explain",
+    "export": "workflows.export",
+    "import_checkpoint": "workflows.import_checkpoint",
     "load": "workflows.models",
     "predict": "workflows.predict",
     "score": "workflows.evaluate",

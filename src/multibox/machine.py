@@ -3,10 +3,15 @@
 import os
 import shutil
 from importlib.util import find_spec
+from pathlib import Path
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "multibox")
 
 
 def may_have_gpu() -> bool:

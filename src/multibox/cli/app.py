@@ -4,7 +4,7 @@ import json
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -54,6 +54,25 @@ def demo(
 ) -> None:
     """Draw a small data set, train, score and predict. Offline, in under two minutes."""
     _show_scores(multibox.demo(out, minutes=minutes, overwrite=overwrite), json_)
+
+
+@app.command()
+def check(
+    data: o.Data,
+    out: Annotated[Path | None, Option(help="An HTML file, or a folder for one, with plots and sample crops.")] = None,
+    json_: o.Json = False,
+    overwrite: o.Overwrite = False,
+    images: o.Images = None,
+    format: o.Format = None,
+    classes: o.Classes = None,
+    rename: o.Rename = None,
+    max_megapixels: o.MaxMegapixels = None,
+    max_label_gigabytes: o.MaxGigabytes = None,
+) -> None:
+    """Say what is in a data set, and what is wrong with it."""
+    report = multibox.check(data, out=out, overwrite=overwrite, **o.data_options(locals()))
+    _show(report, json_, "print_check")
+    raise typer.Exit(int(not report.usable))
 
 
 @app.command()
@@ -181,13 +200,63 @@ def predict(
     raise typer.Exit(int(failures > 0))
 
 
-def _show_scores(scores: "Scores", as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(scores.to_dict()))
-    else:
-        from multibox.cli.tables import print_scores
+@app.command()
+def export(
+    model: o.Model,
+    out: Annotated[Path, Option(metavar="FILE", help="The .onnx file to write.")],
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Write a model as one ONNX file."""
+    multibox.export(model, out, overwrite=overwrite)
 
-        print_scores(scores)
+
+@app.command("import")
+def import_checkpoint(
+    checkpoint: Annotated[Path, Argument(metavar="CHECKPOINT", help="A state dict, such as a .pth file.")],
+    out: Annotated[Path, Option(help="The folder to write the model to.")],
+    classes: Annotated[Path | None, Option(metavar="FILE", help="Class names, one on each line.")] = None,
+    boxes: Annotated[str | None, Option(help="The default boxes it was trained with: voc or coco.")] = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Convert an SSD checkpoint of torchvision, amdegroot/ssd.pytorch or lufficc/SSD."""
+    multibox.import_checkpoint(checkpoint, out, classes=classes, boxes=boxes, overwrite=overwrite)
+
+
+@app.command()
+def explain(
+    model: Annotated[str | None, Argument(metavar="MODEL|PRESET", help="A saved model, or a preset's name.")] = None,
+    data: Annotated[list[Path] | None, Option(help="Draw each step of SSD on this data set.")] = None,
+    out: Annotated[Path | None, Option(help="The folder for those pictures. By default multibox-explain.")] = None,
+    json_: o.Json = False,
+    backbone: o.Backbone = None,
+    size: o.Size = None,
+    config: o.Config = None,
+    set_: o.Set = None,
+    overwrite: o.Overwrite = False,
+    images: o.Images = None,
+    format: o.Format = None,
+    classes: o.Classes = None,
+    rename: o.Rename = None,
+) -> None:
+    """Show a model's maps and default boxes, and draw how it matches, mines, augments and suppresses."""
+    keywords: dict[str, Any] = {"backbone": backbone, "size": size, "config": config, "settings": o.settings(set_)}
+    explanation = multibox.explain(
+        model, data=data, out=out, overwrite=overwrite, **keywords, **o.data_options(locals())
+    )
+    _show(explanation, json_, "print_explanation")
+
+
+def _show(result: Any, as_json: bool, printer: str) -> None:
+    if as_json:
+        print(json.dumps(result.to_dict()))
+    else:
+        from multibox.cli import tables
+
+        getattr(tables, printer)(result)
+
+
+def _show_scores(scores: "Scores", as_json: bool) -> None:
+    _show(scores, as_json, "print_scores")
     raise typer.Exit(int(scores.unreadable > 0))
 
 

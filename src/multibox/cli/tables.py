@@ -12,6 +12,8 @@ from multibox.notices import printable
 
 if TYPE_CHECKING:
     from multibox.evaluation.scores import Scores
+    from multibox.workflows.check import CheckReport
+    from multibox.workflows.explain import Explanation
 
 _SCORES = {
     "ap": "AP",
@@ -43,6 +45,29 @@ def _text(value: object) -> Text:
     if isinstance(value, int):
         return Text(f"{value:,}")
     return Text("-" if value is None else f"{value:.4f}" if isinstance(value, float) else printable(str(value)))
+
+
+def print_check(report: "CheckReport") -> None:
+    splits = report.splits.values()
+    print(f"Format: {report.format}\n")
+    rows = [["pictures", *(each.images for each in splits)], ["without objects", *(each.empty for each in splits)]]
+    rows += [[f"  {name}", *(each.classes[name] for each in splits)] for name in report.classes]
+    print_table(["", *report.splits], rows, ["boxes", *(each.boxes for each in splits)])
+    print(f"\n{report.objects or 'There are no usable boxes.'}\n\nProblems: {len(report.problems) or 'none'}")
+    for problem in sorted(report.problems, key=lambda problem: problem.kind):
+        print(printable(f"  [{problem.kind}] {problem}"))
+
+
+def print_explanation(model: "Explanation") -> None:
+    width, height = model.input_size
+    print(f"{model.preset} on {model.backbone}, {width}x{height}, {len(model.classes)} classes\n")
+    header = ["map", "channels", "boxes a cell", "default boxes", "predictor channels", "head parameters"]
+    rows = [
+        [f"{m.size[0]}x{m.size[1]}", m.channels, m.boxes_per_cell, m.default_boxes, m.predictor_channels, m.parameters]
+        for m in model.maps
+    ]
+    print_table(header, rows, ["all", "", "", model.default_boxes, "", sum(each.parameters for each in model.maps)])
+    print(f"\n{model.parameters:,} parameters in all.")
 
 
 def print_scores(scores: "Scores") -> None:

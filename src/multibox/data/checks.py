@@ -29,7 +29,7 @@ def checked_samples(
     limits = np.tile(sizes, 2)[owners]
     alive = usable[owners]
 
-    def report(rows: np.ndarray, kind: str, what: str) -> None:
+    def report(rows: np.ndarray | np.bool, kind: str, what: str) -> None:
         for row in np.flatnonzero(rows & alive).tolist():
             entry = labels.entries[owners[row]]
             whose = f" ({entry.names[0]})" if entry.file == labels.origin else ""

@@ -44,7 +44,7 @@ def join(found: Findings, images: Path | None, max_megapixels: float, labels_onl
             continue
         paths: list[Path | None] = [None] * len(source.entries)
         if has_pictures:
-            paths = list(_settle(source, pairs[number], found.root, report=not labels_only))
+            paths = list(_settle(source, pairs[number], found.root, images, report=not labels_only))
         for path in filter(None, paths):
             if path not in headers:
                 headers[path] = _header(path, max_megapixels, found.problems)
@@ -77,7 +77,9 @@ def _pair_all(found: Findings, images: Path | None) -> tuple[list[Path], list[li
         pictures = [*pictures, *more]
 
 
-def _settle(source: Labels, matches: list[list[Path]], root: Path, report: bool) -> Iterator[Path | None]:
+def _settle(
+    source: Labels, matches: list[list[Path]], root: Path, images: Path | None, report: bool
+) -> Iterator[Path | None]:
     """Each entry's one picture, unless it is another entry's or another split's namesake."""
     claims = Counter(paths[0] for paths in matches if len(paths) == 1)
     own_split = _folder_split(source.entries[0].file, root) if source.entries else None
@@ -85,7 +87,7 @@ def _settle(source: Labels, matches: list[list[Path]], root: Path, report: bool)
         name = entry.names[0]
         if len(paths) == 1:
             by_second_name = claims[paths[0]] > 1 and stem_key(name) != stem_key(paths[0].name)
-            if not by_second_name and (not own_split or _folder_split(paths[0], root) in (None, own_split)):
+            if not by_second_name and (not own_split or _folder_split(paths[0], images or root) in (None, own_split)):
                 yield paths[0]
                 continue
         if len(paths) > 1:
@@ -103,12 +105,15 @@ def _folder_split(path: Path, root: Path) -> str | None:
     return innermost_split(path.parts[shared:-1])
 
 
-def split_by_place(each: Labelled, root: Path) -> str | None:
+def split_by_place(each: Labelled, root: Path, images: Path | None) -> str | None:
     """The split that a sample's row, its label file's name or its folders give it."""
     entry, path = each.entry, each.sample.path
     by_file_name = innermost_split([entry.file.stem]) if entry.file == each.source.origin else None
     return (
-        entry.split or by_file_name or _folder_split(entry.file, root) or (_folder_split(path, root) if path else None)
+        entry.split
+        or by_file_name
+        or _folder_split(entry.file, root)
+        or (_folder_split(path, images or root) if path else None)
     )
 
 

@@ -60,7 +60,7 @@ def load_dataset(
     splits: dict[str, list[Sample]] = defaultdict(list)
     known: dict[Path | str, Labelled] = {}
     for found, part in zip(findings, joined, strict=True):
-        for name, samples in _merge(_relabel(part, classes, options), known, found, problems).items():
+        for name, samples in _merge(_relabel(part, classes, options), known, found, images, problems).items():
             splits[name] += samples
     if EVERYTHING in splits and len(splits) > 1:  # a folder without splits beside one that has them
         splits["train"] += splits.pop(EVERYTHING)
@@ -106,13 +106,17 @@ def _relabel(joined: list[Labelled], classes: tuple[str, ...], options: DataOpti
 
 
 def _merge(
-    joined: list[Labelled], known: dict[Path | str, Labelled], found: Findings, problems: list[Problem]
+    joined: list[Labelled],
+    known: dict[Path | str, Labelled],
+    found: Findings,
+    images: Path | None,
+    problems: list[Problem],
 ) -> dict[str, list[Sample]]:
     """Count a picture that is labelled twice once, in the splits of both. Labels that differ stop the reading."""
     by_place: dict[Sample, set[str]] = {}
     locations: dict[Path, Sample] = {}
     for each in joined:
-        sample, split = each.sample, split_by_place(each, found.root)
+        sample, split = each.sample, split_by_place(each, found.root, images)
         first = known.setdefault(sample.path or f"{split}/{sample.name}", each)
         if first is not each and not _agree(first.sample, sample):
             raise DataError(_disagreement(first, each))

@@ -15,6 +15,10 @@ class Placement(NamedTuple):
     width: int
     height: int
 
+    def to_input(self, boxes_xyxy: np.ndarray, source_wh: tuple[int, int]) -> np.ndarray:
+        """The picture's own pixels to the input's."""
+        return boxes_xyxy * ((self.width / source_wh[0], self.height / source_wh[1]) * 2) + (self.left, self.top) * 2
+
     def to_source(self, boxes_xyxy: np.ndarray, source_wh: tuple[int, int]) -> np.ndarray:
         """Input pixels back to the picture's own."""
         origin = np.array((self.left, self.top) * 2, np.float32)

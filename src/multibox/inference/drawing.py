@@ -16,7 +16,7 @@ def class_colour(label: int) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=1)
-def _font() -> cv2.FontFace:
+def font() -> cv2.FontFace:
     return cv2.FontFace("sans")  # OpenCV's own, which falls back to its CJK font
 
 
@@ -36,9 +36,9 @@ def draw_boxes(
     for (x0, y0, x1, y1), label in reversed(list(zip(corners, labels, strict=True))):
         cv2.rectangle(canvas, (x0, y0), (x1 - 1, y1 - 1), class_colour(label), thickness)
     for (x0, y0, _, _), label, caption in reversed(list(zip(corners, labels, captions, strict=False))):
-        width = cv2.getTextSize((0, 0), caption, (0, 0), _font(), text_size)[2] + 4
+        width = cv2.getTextSize((0, 0), caption, (0, 0), font(), text_size)[2] + 4
         height = round(text_size * 1.3)
         left, top = max(0, min(x0, canvas.shape[1] - width)), max(0, y0 - height)
         cv2.rectangle(canvas, (left, top), (left + width, top + height), class_colour(label), cv2.FILLED)
-        cv2.putText(canvas, caption, (left + 2, top + text_size), (0, 0, 0), _font(), text_size)
+        cv2.putText(canvas, caption, (left + 2, top + text_size), (0, 0, 0), font(), text_size)
     return Image.fromarray(canvas)

@@ -9,6 +9,7 @@ from torch import nn
 
 from multibox.errors import ModelError, UsageError
 from multibox.network import lite_mobilenet, vgg
+from multibox.network.presets import LITE_BACKBONE, WIDE_LITE_BACKBONE
 from multibox.spec import Architecture, Input
 
 
@@ -19,8 +20,8 @@ def build_backbone(architecture: Architecture, pretrained: bool) -> nn.Module:
     backbone: vgg.VGG | lite_mobilenet.LiteMobileNet
     if family in vgg.CONVOLUTIONS_PER_STAGE:
         backbone = vgg.VGG(family, architecture.atrous)
-    elif name == lite_mobilenet.NAME:
-        backbone = lite_mobilenet.LiteMobileNet()
+    elif name in (LITE_BACKBONE, WIDE_LITE_BACKBONE):
+        backbone = lite_mobilenet.LiteMobileNet(wide=name == WIDE_LITE_BACKBONE)
     else:
         return _timm_features(name, architecture.strides, pretrained)
     if pretrained:
@@ -36,7 +37,7 @@ def with_imagenet_normalising(input_spec: Input, backbone: str) -> Input:
 
 
 def _timm_name(name: str) -> str:
-    return lite_mobilenet.IMAGENET_SOURCE if name == lite_mobilenet.NAME else name
+    return lite_mobilenet.IMAGENET_SOURCE if name in (LITE_BACKBONE, WIDE_LITE_BACKBONE) else name
 
 
 def _weights_config(name: str) -> Any:

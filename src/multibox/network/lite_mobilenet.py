@@ -1,4 +1,4 @@
-"""The MobileNetV3 of torchvision's SSDlite: a half-width last stage, tapped inside its first block."""
+"""The MobileNetV3 of torchvision's SSDlite: tapped inside the first block of its last stage."""
 
 from functools import partial
 
@@ -6,18 +6,17 @@ import torch
 from torch import Tensor, nn
 from torchvision.models import mobilenet_v3_large
 
-NAME = "ssdlite_mobilenet_v3"
 IMAGENET_SOURCE = "mobilenetv3_large_100.ra_in1k"
 _LAST_STAGE = 13
 
 
 class LiteMobileNet(nn.Module):
-    """Gives maps at strides 16 and 32."""
+    """Gives maps at strides 16 and 32. torchvision's last stage is `wide` when it starts from ImageNet weights."""
 
-    def __init__(self) -> None:
+    def __init__(self, wide: bool) -> None:
         super().__init__()
         norm = partial(nn.BatchNorm2d, eps=1e-3, momentum=0.03)
-        features = mobilenet_v3_large(reduced_tail=True, norm_layer=norm).features
+        features = mobilenet_v3_large(reduced_tail=not wide, norm_layer=norm).features
         expansion, *rest = features[_LAST_STAGE].block
         self.head = nn.Sequential(*features[:_LAST_STAGE], expansion)
         self.tail = nn.Sequential(*rest, *features[_LAST_STAGE + 1 :])

@@ -3,13 +3,14 @@
 from msgspec.structs import replace
 
 from multibox.errors import UsageError
-from multibox.network import lite_mobilenet
 from multibox.spec import Architecture, BoxRule, Coding, ExtraLayer, Input, ModelSpec, Selection
 
 VOC_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog"),
     *("horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
 )
+
+LITE_BACKBONE, WIDE_LITE_BACKBONE = "ssdlite_mobilenet_v3", "ssdlite_mobilenet_v3_wide"
 
 _FOUR_BOXES, _SIX_BOXES = (2.0,), (2.0, 3.0)
 _HALVING = ExtraLayer(128, 256)
@@ -47,7 +48,7 @@ _SSDLITE320 = ModelSpec(
     "ssdlite320",
     input=Input(320, 320, mean=(127.5, 127.5, 127.5), std=(127.5, 127.5, 127.5)),
     network=Architecture(
-        lite_mobilenet.NAME,
+        LITE_BACKBONE,
         strides=(16, 32),
         extras=(ExtraLayer(256, 512), _HALVING, _HALVING, ExtraLayer(64, 128)),
         extra_style="separable",
@@ -78,8 +79,20 @@ _MOBILE = ModelSpec(
 PRESETS = {spec.preset: spec for spec in (_MOBILE, _SSD300, _SSD512, _SSDLITE320)}
 
 
-def preset(name: str, classes: tuple[str, ...] | list[str] = VOC_CLASSES) -> ModelSpec:
-    """The spec of a named design, for the given classes."""
+def preset(
+    name: str, classes: tuple[str, ...] | list[str] = VOC_CLASSES, size_wh: tuple[int, int] | None = None
+) -> ModelSpec:
+    """The spec of a named design, for the given classes, at its own or another input size."""
     if name not in PRESETS:
         raise UsageError(f"There is no preset called {name!r}. Choose one of: {', '.join(PRESETS)}.")
-    return replace(PRESETS[name], classes=tuple(classes))
+    spec = replace(PRESETS[name], classes=tuple(classes))
+    return resized(spec, size_wh) if size_wh else spec
+
+
+def resized(spec: ModelSpec, size_wh: tuple[int, int]) -> ModelSpec:
+    """For another input size: explicit box sizes keep their share of it, and the cells spread evenly over it."""
+    if size_wh == spec.input.size_wh:
+        return spec
+    scale = min(size_wh) / min(spec.input.size_wh)
+    rule = replace(spec.default_boxes, sizes=tuple(size * scale for size in spec.default_boxes.sizes), steps=())
+    return replace(spec, input=replace(spec.input, width=size_wh[0], height=size_wh[1]), default_boxes=rule)

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from multibox.data.formats.syntax import UnreadableError, read_text
 from multibox.errors import UsageError
-from multibox.network.presets import preset
+from multibox.network.presets import preset, resized
 from multibox.network.vgg import CONVOLUTIONS_PER_STAGE
 from multibox.spec import ModelSpec, Record
-from multibox.training.recipe import RECIPES, Recipe
+from multibox.training.recipe import Recipe, recipe_for
 
 Table = dict[str, Any]
 _BUDGETS = ("minutes", "epochs", "iterations")
@@ -57,7 +57,7 @@ def resolve(given: Table, base: ModelSpec | None = None) -> Settings:
     changes = {key: value for key, value in given.items() if key != "preset"}
     base = base or preset(str(given.get("preset", "mobile")))
     try:
-        both = msgspec.convert(_overlay(msgspec.to_builtins(_Both(base, RECIPES[base.preset])), changes), _Both)
+        both = msgspec.convert(_overlay(msgspec.to_builtins(_Both(base, recipe_for(base))), changes), _Both)
     except msgspec.ValidationError as error:
         raise UsageError(f"A setting is wrong: {str(error).replace('`$.', '`')}.") from error
     if fixed := [key for key in _NOT_SETTINGS if key in given.get("model", {})]:
@@ -74,14 +74,11 @@ def _follow_through(settings: Settings, base: ModelSpec) -> ModelSpec:
     is_vgg = network.backbone.partition(".")[0] in CONVOLUTIONS_PER_STAGE
     if is_vgg and base.network.atrous and not network.atrous and not settings.is_given("model.network.extras"):
         network = replace(network, extras=network.extras[1:])  # fc7 has moved into the first extra layer's place
-    if spec.input.size_wh != base.input.size_wh:
-        scale = min(spec.input.size_wh) / min(base.input.size_wh)
-        if not settings.is_given("model.default_boxes.sizes"):
-            rule = replace(rule, sizes=tuple(size * scale for size in rule.sizes))
-    if (spec.input.size_wh != base.input.size_wh or rule.kind != base.default_boxes.kind) and not settings.is_given(
-        "model.default_boxes.steps"
-    ):
-        rule = replace(rule, steps=())
+    usual = resized(base, spec.input.size_wh).default_boxes
+    if not settings.is_given("model.default_boxes.sizes"):
+        rule = replace(rule, sizes=usual.sizes)
+    if not settings.is_given("model.default_boxes.steps"):
+        rule = replace(rule, steps=usual.steps if rule.kind == usual.kind else ())
     scores = "softmax" if settings.recipe.loss.classes == "softmax" else "sigmoid"
     return replace(spec, network=network, default_boxes=rule, scores=scores)
 

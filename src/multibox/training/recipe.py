@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from multibox.spec import Count, Fraction, Natural, NonNegative, Positive, Record
+from msgspec.structs import replace
+
+from multibox.spec import Count, Fraction, ModelSpec, Natural, NonNegative, Positive, Record
 
 Range = tuple[Positive, Positive]
 UNCHANGED = (1.0, 1.0)
@@ -122,10 +124,17 @@ _MOBILE = Recipe(
         interpolation="linear",
         colour=Colour(brightness=20, contrast=(0.7, 1.3), saturation=(0.7, 1.4), hue=10),
     ),
-    matching=Matching("aligned"),
-    loss=Loss("quality_focal", boxes="giou", box_weight=2),
+    matching=Matching("aligned", positives=12),
+    loss=Loss("quality_focal", min_negatives=10, boxes="giou", box_weight=2),
     solver=Solver(
-        "muon", rate=6e-3, backbone_rate=0.12, bias_rate=1, weight_decay=0.05, schedule="cosine", warm_up=0.03
+        "muon",
+        rate=6e-3,
+        backbone_rate=0.12,
+        bias_rate=1,
+        weight_decay=0.1,
+        schedule="cosine",
+        warm_up=0.03,
+        average=0.2,
     ),
 )
 _SSDLITE = Recipe(
@@ -133,3 +142,11 @@ _SSDLITE = Recipe(
 )
 
 RECIPES = {"mobile": _MOBILE, "ssd300": Recipe(), "ssd512": Recipe(), "ssdlite320": _SSDLITE}
+
+
+def recipe_for(spec: ModelSpec) -> Recipe:
+    """Its preset's recipe, with a class loss that suits its kind of scores."""
+    recipe = RECIPES[spec.preset]
+    if (recipe.loss.classes == "softmax") == (spec.scores == "softmax"):
+        return recipe
+    return replace(recipe, loss=replace(recipe.loss, classes="softmax" if spec.scores == "softmax" else "focal"))

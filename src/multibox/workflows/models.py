@@ -2,15 +2,33 @@
 
 from pathlib import Path
 
+from multibox.errors import naming_missing_extras
 from multibox.files import StrPath
 from multibox.inference.detector import Detector
-from multibox.inference.loading import open_engine
+from multibox.inference.loading import GRAPH_FILE, open_engine
+from multibox.machine import cache_folder
+
+_TORCH = "https://download.pytorch.org/models"
+# The end of each file's name is the start of its SHA-256, and is checked.
+READY_MODELS = {
+    "ssd300-coco": f"{_TORCH}/ssd300_vgg16_coco-b556d3b4.pth",
+    "ssdlite320-coco": f"{_TORCH}/ssdlite320_mobilenet_v3_large_coco-a79551df.pth",
+}
 
 
 def load(model: StrPath, *, engine: str = "auto", device: str = "auto", threads: int | None = None) -> Detector:
-    """Open a run folder, an `.onnx` or a `.safetensors` file, by default on the fastest engine at hand."""
+    """Open a run folder, an `.onnx` or `.safetensors` file or a ready model, by default on the fastest engine at hand."""
     return Detector(open_engine(locate(model), engine, device, threads))
 
 
 def locate(model: StrPath) -> Path:
-    return Path(model).expanduser()
+    """The path of a model. A ready model that is not in the cache yet is downloaded and converted."""
+    path = Path(model).expanduser()
+    if str(model) not in READY_MODELS or path.exists():
+        return path
+    folder = cache_folder() / str(model)
+    if not (folder / GRAPH_FILE).exists():
+        with naming_missing_extras(f"The first use of {model}"):
+            from multibox.exchange.ready_models import install
+        install(READY_MODELS[str(model)], folder)
+    return folder

@@ -7,6 +7,7 @@ import torch
 from msgspec.structs import replace
 
 from multibox.data.dataset import Sample
+from multibox.data.sizing import choose_input
 from multibox.network.ssd import SSD
 from multibox.network.transfer import shares_classes, transfer
 from multibox.notices import log
@@ -19,7 +20,7 @@ from multibox.training.recipe import Recipe
 
 def build_model(settings: Settings, classes: tuple[str, ...], samples: Sequence[Sample], start: SSD | None) -> SSD:
     """The network for this data, with its starting weights."""
-    spec = _fitted_spec(settings, classes, samples, start)
+    spec = fitted_spec(settings, classes, samples, start)
     torch.manual_seed(settings.recipe.seed)
     model = SSD(spec, pretrained=settings.recipe.pretrained and start is None)
     if start:
@@ -35,9 +36,10 @@ def build_model(settings: Settings, classes: tuple[str, ...], samples: Sequence[
     return model
 
 
-def _fitted_spec(
+def fitted_spec(
     settings: Settings, classes: tuple[str, ...], samples: Sequence[Sample], start: SSD | None
 ) -> ModelSpec:
+    """The spec for these classes, with whatever the user left open chosen from the labels."""
     ids = samples[0].category_ids or {}
     category_ids = tuple(ids[name] for name in classes) if set(classes) <= set(ids) else ()
     spec = replace(settings.spec, classes=classes, category_ids=category_ids, unused_logits=())
@@ -47,7 +49,7 @@ def _fitted_spec(
     if start and shares_classes(start.spec, classes):
         return spec
     if spec.preset == "mobile" and not any(settings.is_given(f"model.input.{side}") for side in ("width", "height")):
-        spec = replace(spec, input=planning.choose_input(spec.input, samples, settings.recipe.minutes))
+        spec = replace(spec, input=choose_input(spec.input, samples, settings.recipe.minutes))
     if spec.default_boxes.kind == "fitted" and not settings.is_given("model.default_boxes.shapes"):
         if not settings.is_given("model.network.maps"):
             spec = replace(spec, network=replace(spec.network, maps=()))
@@ -55,16 +57,22 @@ def _fitted_spec(
     return spec
 
 
+def with_fitted_mosaic(settings: Settings, samples: Sequence[Sample]) -> Settings:
+    recipe = settings.recipe
+    if not recipe.augmentation.mosaic_probability or settings.is_given("recipe.augmentation.mosaic_probability"):
+        return settings
+    augmentation = replace(recipe.augmentation, mosaic_probability=planning.mosaic_probability(samples))
+    return settings._replace(recipe=replace(recipe, augmentation=augmentation))
+
+
 def settle_recipe(
     settings: Settings, model: SSD, samples: Sequence[Sample], device: torch.device, from_weights: bool
 ) -> tuple[Recipe, float]:
     """The recipe with its budget and batch decided, and the pictures a second that it trains at."""
+    settings = with_fitted_mosaic(settings, samples)
     recipe = settings.recipe if settings.recipe.pretrained or from_weights else without_pretraining(settings)
     if not (recipe.minutes or recipe.epochs or recipe.iterations):
         recipe = replace(recipe, epochs=planning.default_epochs(len(samples)))
-    if recipe.augmentation.mosaic_probability and not settings.is_given("recipe.augmentation.mosaic_probability"):
-        augmentation = replace(recipe.augmentation, mosaic_probability=planning.mosaic_probability(samples))
-        recipe = replace(recipe, augmentation=augmentation)
     speed = planning.measure_speed(model, recipe, samples, device)
     pictures = 60 * recipe.minutes * speed if recipe.minutes else (recipe.epochs or inf) * len(samples)
     if not settings.is_given("recipe.batch"):

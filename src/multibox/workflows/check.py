@@ -1,0 +1,124 @@
+"""What is in a data set, and what is wrong with it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from multibox.data.audit import class_counts
+from multibox.data.dataset import Mark, Problem, Sample
+from multibox.data.loading import DataOptions, load_dataset
+from multibox.data.sizing import choose_input, object_sizes, representative
+from multibox.files import StrPath, refuse_existing
+from multibox.geometry.boxes import cxcywh_to_xyxy, iou
+from multibox.geometry.default_boxes import default_boxes_cxcywh, lay_out_maps
+from multibox.geometry.fitting import fit_shapes
+from multibox.geometry.placement import place
+from multibox.network.presets import preset
+from multibox.notices import log
+from multibox.spec import ModelSpec
+from multibox.workflows.datasets import Data
+
+_OBJECTS_MATCHED = 1500
+_TINY = 8
+
+
+@dataclass(frozen=True)
+class SplitSummary:
+    images: int
+    boxes: int
+    empty: int  # pictures declared to have no objects
+    classes: dict[str, int]
+
+
+@dataclass(frozen=True)
+class ObjectSizes:
+    """The objects as the default model would see them."""
+
+    input_size: tuple[int, int]
+    sides: tuple[float, ...]  # the 10th, 50th and 90th percentile of the square root of the area
+    tiny: float  # share whose side is under 8 pixels
+    fitted: float  # share that a default box overlaps by at least half
+
+    def __str__(self) -> str:
+        (width, height), (low, middle, high) = self.input_size, self.sides
+        return (
+            f"At the default model's input of {width}x{height}, the median object is {middle:.0f} px across, most are "
+            f"{low:.0f} to {high:.0f} px, and {self.tiny:.0%} are under {_TINY} px. "
+            f"A default box fits {self.fitted:.0%} of them (IoU of 0.5 or more)."
+        )
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    format: str
+    classes: tuple[str, ...]
+    splits: dict[str, SplitSummary]
+    problems: list[Problem]
+    objects: ObjectSizes | None
+
+    @property
+    def usable(self) -> bool:
+        """Whether there are boxes, and pictures for them."""
+        return self.objects is not None and all(problem.kind != "no_pictures" for problem in self.problems)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"problems": [problem._asdict() for problem in self.problems]}
+
+
+def check(data: Data, *, out: StrPath | None = None, overwrite: bool = False, **data_options: Any) -> CheckReport:
+    """Read a data set as `train` and `eval` would. `out` is an HTML file to write, or a folder for `check.html`."""
+    page = (
+        None if out is None else Path(out) if Path(out).suffix.lower() in (".html", ".htm") else Path(out, "check.html")
+    )
+    refuse_existing([page] if page else [], overwrite)
+    dataset = load_dataset(data, DataOptions(**data_options))
+    splits = {name: _summary(samples, dataset.classes) for name, samples in dataset.splits.items()}
+    objects, sizes, shapes = None, np.empty((0, 2)), np.empty((0, 2))
+    if any((sample.marks != Mark.CROWD).any() for sample in dataset.samples):
+        samples = representative(dataset.samples)
+        spec = _default_model(samples)
+        sizes, shapes = object_sizes(samples, spec.input), np.concatenate([each.shapes_wh for each in spec.maps])
+        sides = np.sqrt(sizes.prod(1))
+        percentiles = tuple(np.percentile(sides, [10, 50, 90]).round(1).tolist())
+        objects = ObjectSizes(
+            spec.input.size_wh, percentiles, float(np.mean(sides < _TINY)), _fitted_share(samples, spec)
+        )
+    report = CheckReport(dataset.format, dataset.classes, splits, dataset.problems, objects)
+    if page:
+        from multibox.report.check_page import write_check_page
+
+        names = [Path(each).absolute().name for each in ([data] if isinstance(data, str | os.PathLike) else data)]
+        write_check_page(page, f"Data check: {', '.join(names)}", report, dataset, sizes, shapes)
+        log.info("Wrote %s", page)
+    return report
+
+
+def _summary(samples: Sequence[Sample], classes: Sequence[str]) -> SplitSummary:
+    counts = class_counts(samples, len(classes)).tolist()
+    empty = sum(not len(sample.labels) for sample in samples)
+    return SplitSummary(len(samples), sum(counts), empty, dict(zip(classes, counts, strict=True)))
+
+
+def _default_model(samples: Sequence[Sample]) -> ModelSpec:
+    """`mobile` fitted to the samples. Its maps are reckoned from its strides, as checking needs no PyTorch."""
+    spec = preset("mobile")
+    target = choose_input(spec.input, samples, None)
+    strides = list(spec.network.strides)
+    for layer in spec.network.extras:
+        strides.append(strides[-1] * layer.stride)
+    rule = replace(spec.default_boxes, shapes=fit_shapes(object_sizes(samples, target), strides))
+    maps = lay_out_maps(rule, target.size_wh, [(1, ceil(target.height / s), ceil(target.width / s)) for s in strides])
+    return replace(spec, input=target, default_boxes=rule, maps=maps)
+
+
+def _fitted_share(samples: Sequence[Sample], spec: ModelSpec) -> float:
+    placed = [place(each.size_wh, spec.input).to_input(each.boxes_xyxy, each.size_wh) for each in samples]
+    objects = np.concatenate(placed).astype(np.float32)
+    priors = np.asfortranarray(cxcywh_to_xyxy(default_boxes_cxcywh(spec)))
+    return float(np.mean([iou(priors, box).max() >= 0.5 for box in objects[:: ceil(len(objects) / _OBJECTS_MATCHED)]]))

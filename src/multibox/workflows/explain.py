@@ -1,0 +1,134 @@
+"""What a model is made of, and pictures of what it does with some data."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from multibox.data.dataset import Dataset, label_map
+from multibox.data.sizing import representative
+from multibox.errors import DataError, UsageError
+from multibox.files import StrPath, refuse_existing
+from multibox.inference.loading import model_files
+from multibox.network.presets import PRESETS
+from multibox.network.ssd import SSD
+from multibox.notices import log
+from multibox.training.configuration import gather, resolve
+from multibox.training.recipe import Recipe
+from multibox.workflows import explain_pictures
+from multibox.workflows.datasets import Data, open_dataset
+from multibox.workflows.models import load, locate
+from multibox.workflows.networks import load_network, size_settings
+from multibox.workflows.train_setup import fitted_spec, with_fitted_mosaic
+
+
+@dataclass(frozen=True)
+class MapSummary:
+    size: tuple[int, int]  # columns, rows
+    channels: int
+    boxes_per_cell: int
+    default_boxes: int
+    predictor_channels: int  # of the box and class predictors together
+    parameters: int  # of this map's tower and predictors
+    step: tuple[float, float]
+    shapes: tuple[tuple[float, float], ...]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    preset: str
+    backbone: str
+    input_size: tuple[int, int]
+    classes: tuple[str, ...]
+    default_boxes: int
+    parameters: int
+    maps: list[MapSummary]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def explain(
+    model: StrPath | None = None,
+    *,
+    data: Data | None = None,
+    out: StrPath | None = None,
+    backbone: str | None = None,
+    size: int | tuple[int, int] | str | None = None,
+    config: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    **data_options: Any,
+) -> Explanation:
+    """Describe a saved model or a preset. With `data`, also draw each step into the folder `out`."""
+    if out and not data:
+        raise UsageError("--out is for the pictures, which are drawn on your data. Pass --data too.")
+    targets = {name: Path(out or "multibox-explain", f"{name}.png") for name in explain_pictures.NAMES}
+    refuse_existing(targets.values() if data else (), overwrite)
+    dataset = open_dataset(data, data_options) if data else None
+    samples = dataset.splits.get("train", dataset.samples) if dataset else []
+    if dataset and not any(len(sample.labels) for sample in samples):
+        raise DataError("The data has no usable boxes to draw.")
+    values = {"model.network.backbone": backbone, **size_settings(size), **(settings or {})}
+    is_preset = model is None or model in PRESETS
+    given = gather(Path(config) if config else None, {"preset": model if is_preset else None, **values})
+    if model is not None and not is_preset:
+        if given:
+            raise UsageError("A saved model's design is fixed. Settings apply to a preset only.")
+        network = load_network(model) if data or model_files(locate(model))[0] else SSD(load(model).spec)
+        chosen = resolve({}, network.spec)
+    else:
+        chosen = resolve(given)
+        with torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            network = SSD(fitted_spec(chosen, dataset.classes, samples, None) if dataset else chosen.spec)
+        if dataset:
+            log.info("A preset is untrained, so its negatives and detections are those of random weights.")
+    if dataset:
+        _draw(network, with_fitted_mosaic(chosen, samples).recipe, dataset, targets)
+    return _summarise(network)
+
+
+def _draw(network: SSD, recipe: Recipe, dataset: Dataset, targets: dict[str, Path]) -> None:
+    labels = label_map(dataset.classes, network.spec.classes)
+    known = [sample.relabelled(labels) for sample in dataset.splits.get("train", dataset.samples)]
+    if not any(len(sample.labels) for sample in known):
+        raise DataError("The data has no box of a class that the model knows. --rename OLD=NEW matches their names.")
+    samples = representative(known)
+    scene = explain_pictures.Scene(network, recipe, min(samples, key=lambda sample: abs(len(sample.labels) - 3)))
+    augmented = explain_pictures.augmented(network, recipe, samples)
+    pictures = scene.default_boxes(), scene.matches(), scene.negatives(), augmented, scene.nms()
+    for path, picture in zip(targets.values(), pictures, strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        picture.save(path)
+        log.info("Wrote %s", path)
+
+
+def _summarise(network: SSD) -> Explanation:
+    spec, maps = network.spec, []
+    for index, each in enumerate(spec.maps):
+        layers = network.towers[index], network.box_predictors.layers[index], network.class_predictors.layers[index]
+        shapes = len(each.shapes_wh)
+        maps.append(
+            MapSummary(
+                size=(each.columns, each.rows),
+                channels=each.channels,
+                boxes_per_cell=shapes,
+                default_boxes=each.box_count,
+                predictor_channels=shapes * (4 + spec.logit_count),
+                parameters=sum(map(_parameters, layers)),
+                step=each.step_xy,
+                shapes=each.shapes_wh,
+            )
+        )
+    total = sum(each.default_boxes for each in maps)
+    return Explanation(
+        spec.preset, spec.network.backbone, spec.input.size_wh, spec.classes, total, _parameters(network), maps
+    )
+
+
+def _parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
