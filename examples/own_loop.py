@@ -24,7 +24,7 @@ optimiser = torch.optim.AdamW(model.parameters(), lr=2e-3)
 for step in range(int(sys.argv[3]) if len(sys.argv) > 3 else 1000):
     samples = rng.choice(dataset.splits.get("train", dataset.samples), 8)
     examples = [augment(Example(read_picture(s.path).pixels, s.boxes_xyxy, s.labels), rng) for s in samples]
-    pixels, boxes, labels = zip(*examples, strict=True)
+    pixels, boxes, labels, _ = zip(*examples, strict=True)
     offsets, logits = model(torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2))
     loss = criterion(offsets, logits, Targets.pad(boxes, labels)).total
     optimiser.zero_grad()

@@ -13,6 +13,13 @@ from multibox.data.shapes import draw_dataset
 FROM_SCRATCH = {"recipe.pretrained": False}
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
@@ -36,7 +43,7 @@ def few_shapes(tmp_path_factory):
 def run(shapes, tmp_path_factory):
     """A run folder, really trained."""
     folder = tmp_path_factory.mktemp("run")
-    multibox.train(shapes, folder, epochs=16, settings=FROM_SCRATCH)
+    multibox.train(shapes, folder, epochs=16, size=128, settings=FROM_SCRATCH)
     return folder
 
 

@@ -27,7 +27,7 @@ def test_boxes_stay_on_their_pixels(name):
     settings = replace(RECIPES[name].augmentation, colour=NO_COLOUR, flip_y=0.5, quarter_turn=0.5, mosaic_probability=0)
     augment, rng, kept = Augmenter(settings, Input(160, 96)), np.random.default_rng(0), 0
     for _ in range(200):
-        pixels, boxes, labels = augment(white_box(), rng)
+        pixels, boxes, labels, _ = augment(white_box(), rng)
         assert pixels.shape == (96, 160, 3)
         if len(boxes):
             y, x = np.nonzero(pixels[..., 2] > 128)
@@ -40,9 +40,9 @@ def test_a_mosaic_labels_each_of_its_pictures():
     settings = replace(RECIPES["mobile"].augmentation, colour=NO_COLOUR, mosaic_probability=1, min_visible=0)
     augment, rng = Augmenter(settings, Input(256, 192)), np.random.default_rng(0)
     for _ in range(30):
-        pixels, boxes, _ = augment(white_box(), rng, white_box)
+        pixels, boxes, *_ = augment(white_box(), rng, [white_box()])
         assert area(boxes).sum() == pytest.approx((pixels[..., 2] > 128).sum(), rel=0.05, abs=100)
-    assert len(augment(white_box(), rng, white_box, calm=True).labels) == 1
+    assert len(augment(white_box(), rng, [white_box()], calm=True).labels) == 1
 
 
 def test_a_quarter_turn_mirrors_nothing():

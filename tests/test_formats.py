@@ -52,11 +52,13 @@ SAME_LABELS = {
     },
     "csv of sizes": {
         "a.csv": "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name\n"
-        "Café,10,20,40,40,a.jpg\n猫,30.5,8,59.5,32,a.jpg"
+        "Café,10,20,40,40,a.jpg\n"
+        "猫,30.5,8,59.5,32,a.jpg"
     },
     "csv without a header": {"a.csv": "a.jpg,10,20,50,60,Café\na.jpg,30.5,8,90,40,猫"},
     "open images": {
-        "a.csv": 'ImageID,LabelName,XMin,XMax,YMin,YMax\na,/m/1,"0,1","0,5","0,25","0,75"\na,猫,"0,305","0,9","0,1","0,5"',
+        "a.csv": "ImageID,LabelName,XMin,XMax,YMin,YMax\n"
+        'a,/m/1,"0,1","0,5","0,25","0,75"\na,猫,"0,305","0,9","0,1","0,5"',
         "class-descriptions.csv": "/m/1,Café",
     },
     "labelme": {

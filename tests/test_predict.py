@@ -21,11 +21,12 @@ needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="OpenVINO 
 def test_engines_score_as_float32_pytorch_does(run, shapes, engine):
     expected = multibox.evaluate(multibox.load(run, engine="torch", device="cpu"), shapes)
     assert expected.ap50 > 0.5
-    assert multibox.evaluate(multibox.load(run, engine=engine), shapes).ap == pytest.approx(expected.ap, abs=0.005)
+    assert multibox.evaluate(multibox.load(run, engine=engine), shapes).ap == pytest.approx(expected.ap, abs=0.001)
 
 
 @needs_openvino
-def test_openvino_decodes_boxes_in_float32(run):
+def test_openvino_decodes_a_heavy_models_boxes_in_float32(run, monkeypatch):
+    monkeypatch.setattr("multibox.inference.engines.vino.is_light", lambda _: False)
     engine = multibox.load(run, engine="openvino").engine
     boxes, _ = engine.run(np.zeros((1, *engine.spec.input.size_wh[::-1], 3), np.uint8))
     rounded = torch.from_numpy(boxes).bfloat16().float().numpy()
@@ -134,3 +135,18 @@ def test_a_later_format_is_refused_by_name(run, tmp_path):
     write_tensors(tmp_path / "model.safetensors", tensors, {"multibox": later})
     with pytest.raises(ModelError, match="format version 99"):
         multibox.load(tmp_path)
+
+
+def test_classes_and_agnostic_nms(detector, photo, run, command):
+    everything = detector(photo, threshold=0.001)
+    name = everything.names[0]
+    only = command("predict", run, photo, "--classes", name, "--threshold", 0.001, "--threads", 1, "--json").json
+    assert {each["label"] for each in only["detections"]} == {name} != set(everything.names)
+    assert command("predict", run, photo, "--classes", "unicorn").status == 2
+
+    def most_overlap(found):
+        return np.triu(iou(found.xyxy[:, None], found.xyxy), 1).max()
+
+    agnostic = detector(photo, threshold=0.001, agnostic_nms=True)
+    assert most_overlap(agnostic) <= detector.spec.selection.nms_iou < most_overlap(everything)
+    assert agnostic.names[0] == name

@@ -161,6 +161,8 @@ def test_a_short_budget_shrinks_the_batch():
     recipe = Recipe(batch=32, min_steps=1000, min_batch=2)
     assert [fit_batch(recipe, pictures).batch for pictures in (10**6, 9000, 10)] == [32, 8, 2]
     assert fit_batch(replace(recipe, batch=8, accumulate=4), 17000).accumulate == 2
+    assert fit_batch(recipe, 10**6) == recipe
+    assert (fit_batch(recipe, 10).solver.rate, fit_batch(recipe, 10).solver.clip_norm) == (5e-4, 20)
 
 
 def test_the_demo_runs_from_start_to_end(tmp_path, command):

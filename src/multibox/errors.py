@@ -21,6 +21,10 @@ class DataError(MultiboxError):
     """Labels or results cannot be used."""
 
 
+class NoLabelsError(DataError):
+    """There are no labels at all."""
+
+
 class PictureError(MultiboxError):
     """One picture cannot be read."""
 

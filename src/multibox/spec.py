@@ -32,6 +32,8 @@ class Input(Record, frozen=True):
     std: tuple[Positive, Positive, Positive] = (58.395, 57.12, 57.375)
     # The most that proportions may change before the rest is padded: 1 letterboxes, 0 stretches without limit.
     max_stretch: NonNegative = 0
+    trained_scale: NonNegative = 0  # input pixels for each pixel of a usual training picture; 0 if unknown
+    tiled: bool = False  # pictures are cut into tiles at that scale, in training and by default in predicting
 
     @property
     def size_wh(self) -> tuple[int, int]:
@@ -76,7 +78,7 @@ class BoxRule(Record, frozen=True):
     scales: tuple[Positive, Positive] = (0.2, 0.9)  # linear: first and last map, as shares of the shorter side
     ratios: tuple[tuple[Positive, ...], ...] = ((2.0,),)  # each gives a wide and a tall box; one list serves all maps
     shapes: tuple[Shapes, ...] = ()  # fitted: widths and heights in pixels, filled in from the training labels
-    steps: tuple[Positive, ...] = ()  # pixels between cells; empty spreads the cells evenly
+    steps: tuple[Positive, ...] = ()  # pixels between cells; empty spreads them evenly, or takes the strides if fitted
     clip: Literal["none", "corners", "centre_size", "size"] = "none"
 
 
@@ -150,7 +152,9 @@ class _Versioned(msgspec.Struct):
 def spec_from_json(text: str | None, file: object) -> ModelSpec:
     """Read the spec stored in the metadata of the model `file`."""
     if not text:
-        raise ModelError(f"{file} is not a multibox model: it holds no model description.")
+        raise ModelError(
+            f"{file} is not a multibox model: it holds no model description, or was exported for another program."
+        )
     try:
         version = msgspec.json.decode(text, type=_Versioned).format_version
         if version > FORMAT_VERSION:

@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -129,6 +130,7 @@ def evaluate(
     data: o.Data,
     split: o.Split = None,
     json_: o.Json = False,
+    tile: o.Tile = None,
     engine: o.Engine = "auto",
     device: o.Device = "auto",
     threads: o.Threads = None,
@@ -142,7 +144,9 @@ def evaluate(
 ) -> None:
     """Score a model on labelled pictures: COCO, VOC07 and VOC12."""
     detector = multibox.load(model, engine=engine, device=device, threads=threads)
-    scores = multibox.evaluate(detector, data, split=split, max_detections=max_detections, **o.data_options(locals()))
+    scores = multibox.evaluate(
+        detector, data, split=split, tile=tile, max_detections=max_detections, **o.data_options(locals())
+    )
     _show_scores(scores, json_)
 
 
@@ -167,9 +171,15 @@ def score(
 @app.command()
 def predict(
     model: o.Model,
-    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Pictures, folders, or a COCO file.")],
+    sources: Annotated[
+        list[str], Argument(metavar="SOURCE...", help="Pictures, videos, folders, a camera's number or a stream.")
+    ],
     threshold: Annotated[float | None, Option(help="The least score. By default, the model's own.")] = None,
     out: Annotated[Path | None, Option(help="A folder for the drawn pictures, or for the labels.")] = None,
+    tile: o.Tile = None,
+    classes: Annotated[list[str] | None, Option(metavar="A,B", help="Report only these classes.")] = None,
+    agnostic_nms: Annotated[bool, Option("--agnostic-nms", help="Let different classes suppress each other.")] = False,
+    stride: Annotated[int, Option(min=1, help="Take every Nth frame of a video.")] = 1,
     format: Annotated[str, Option(help="What --out gets: pictures, coco, voc, yolo or csv.")] = "pictures",
     json_: o.Json = False,
     overwrite: o.Overwrite = False,
@@ -179,7 +189,9 @@ def predict(
     max_detections: o.MaxDetections = None,
     max_megapixels: o.MaxMegapixels = None,
 ) -> None:
-    """Find objects in pictures."""
+    """Find objects in pictures and video."""
+    from multibox.data.pictures import SUFFIXES
+
     failures = 0
 
     def on_error(error: MultiboxError) -> None:
@@ -187,16 +199,24 @@ def predict(
         failures += 1
         log.error("%s", error)
 
-    detector = multibox.load(model, engine=engine, device=device, threads=threads)
+    brief = len(sources) <= 50 and all(Path(source).suffix.lower() in SUFFIXES for source in sources)
+    detector = multibox.load(model, engine=engine, device=device, threads=threads, brief=brief)
     keywords = o.given(threshold=threshold, max_detections=max_detections, max_megapixels=max_megapixels)
-    for found in multibox.predict(
+    keywords |= {"tile": tile, "classes": o.listed(classes), "agnostic_nms": agnostic_nms, "stride": stride}
+    hint = tile is None
+    stream = multibox.predict(
         detector, sources, out=out, format=format, overwrite=overwrite, on_error=on_error, **keywords
-    ):
-        print(json.dumps(found.to_dict()) if json_ else printable(str(found)), flush=True)
-        if json_ and not len(found):
-            log.info("%s", found)
-        if found.capped:
-            log.warning("%s reached the limit on detections; --max-detections raises it.", found.source)
+    )
+    with closing(stream):  # so that Ctrl-C leaves a whole video
+        for found in stream:
+            print(json.dumps(found.to_dict()) if json_ else printable(str(found)), flush=True)
+            if json_ and not len(found) and not found.frame:
+                log.info("%s", found)
+            if found.capped:
+                log.warning("%s reached the limit on detections; --max-detections raises it.", found.source)
+            if hint and detector.would_gain_from_tiles(found):
+                hint = False
+                log.warning("%s is far larger than the training pictures. For small objects, try --tile.", found.source)
     raise typer.Exit(int(failures > 0))
 
 
@@ -204,10 +224,19 @@ def predict(
 def export(
     model: o.Model,
     out: Annotated[Path, Option(metavar="FILE", help="The .onnx file to write.")],
+    profile: Annotated[str, Option(help="default, nms, detection-output or jetson.")] = "default",
+    int8: Annotated[list[Path] | None, Option(metavar="DATA", help="Quantise, calibrating on these pictures.")] = None,
+    size: o.Size = None,
+    threshold: Annotated[float | None, Option(help="The least score, for a profile with NMS inside.")] = None,
     overwrite: o.Overwrite = False,
+    images: o.Images = None,
+    format: o.Format = None,
+    classes: o.Classes = None,
+    rename: o.Rename = None,
 ) -> None:
-    """Write a model as one ONNX file."""
-    multibox.export(model, out, overwrite=overwrite)
+    """Write a model as one ONNX file, for another program or in int8."""
+    keywords: dict[str, Any] = {"profile": profile, "int8": int8, "size": size, "threshold": threshold}
+    multibox.export(model, out, overwrite=overwrite, **keywords, **o.data_options(locals()))
 
 
 @app.command("import")

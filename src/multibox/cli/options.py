@@ -17,6 +17,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out alrea
 Split = Annotated[str | None, Option(help="The split to score. By default test, else val, else everything.")]
 Engine = Annotated[str, Option(help="auto, openvino, onnxruntime or torch.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Tile = Annotated[bool | None, Option(help="Cut pictures into tiles, at the scale of the training pictures.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads. By default, all.")]
 MaxDetections = Annotated[int | None, Option(min=1, help="The most detections in one picture.")]
 MaxMegapixels = Annotated[float | None, Option(min=0, help="Refuse larger pictures. By default 200.")]

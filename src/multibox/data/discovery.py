@@ -12,7 +12,7 @@ from multibox.data.formats.syntax import UnreadableError, read_json, read_xml
 from multibox.data.labels import Labels
 from multibox.data.pictures import SUFFIXES
 from multibox.data.split_names import exact_split
-from multibox.errors import DataError
+from multibox.errors import DataError, NoLabelsError
 
 # Where formats agree, the first is kept: earlier ones say more, such as ids and which objects are difficult.
 FORMATS = ("coco", "voc", "cvat", "csv", "yolo", "labelme", "label-studio")
@@ -63,7 +63,7 @@ def discover(data: Path, only_format: str | None, max_gigabytes: float) -> Findi
     found.sources = [each for each in found.sources if only_format in (None, each.format)]
     found.sources.sort(key=lambda each: FORMATS.index(each.format))
     if not any(each.entries for each in found.sources):
-        raise DataError(_nothing_found(data, found, len(files), only_format))
+        raise NoLabelsError(_nothing_found(data, found, len(files), only_format))
     return found
 
 

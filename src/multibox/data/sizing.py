@@ -8,28 +8,52 @@ from msgspec.structs import replace
 
 from multibox.data.dataset import Mark, Sample
 from multibox.geometry.boxes import sizes_wh
-from multibox.geometry.placement import place
+from multibox.geometry.placement import seen_size
 from multibox.spec import Input
 
 _MOST_SAMPLES = 5000  # enough to know a data set's sizes
 _SIDE_STEP = 32
 _SMALL_QUANTILE = 0.1
-_COMFORTABLE_PIXELS = 24  # the side at which the finest map finds an object easily
-_SMALLEST_SIDE, _LARGEST_SIDE = 256, 768
+_COMFORTABLE_PIXELS, _LEAST_PIXELS = 24, 16  # the side of a small object that the finest map finds easily, and at all
+# Sides are those of a square of the same area.
+_SMALLEST_SIDE, _LARGEST_SIDE = 256, 1024
 _SIDE_IN_FIVE_MINUTES = 448
+_CROP_SHARE = 0.8  # of the affordable side
 
 
-def choose_input(target: Input, samples: Sequence[Sample], minutes: float | None) -> Input:
-    """The pictures' usual shape, large enough for the small objects, but no larger than the budget can train."""
+def choose_input(
+    target: Input, samples: Sequence[Sample], minutes: float | None
+) -> tuple[Input, tuple[int, int] | None]:
+    """The input for these pictures and objects, and the crops to train on if the budget cannot afford all of it.
+
+    The input has the pictures' usual shape. It grows until small objects are comfortable or the budget objects,
+    but always until they can be found at all. Past the largest input, pictures are tiled.
+    """
     samples = representative(samples)
     pictures = np.array([sample.size_wh for sample in samples], float)
     aspect = float(np.exp(np.log(pictures[:, 0] / pictures[:, 1]).mean()).clip(1 / 4, 4))
-    wanted = _COMFORTABLE_PIXELS / np.quantile(object_shares(samples), _SMALL_QUANTILE)
-    affordable = _SIDE_IN_FIVE_MINUTES * ((minutes or 5) / 5) ** 0.2
-    side = min(max(min(wanted, affordable), _SMALLEST_SIDE), _LARGEST_SIDE)
-    side = min(side, max(_SMALLEST_SIDE / 2, np.median(np.sqrt(pictures.prod(1)))))  # enlarging adds no detail
+    own_side = float(np.median(np.sqrt(pictures.prod(1))))
+    small = float(np.quantile(object_shares(samples), _SMALL_QUANTILE))
+    affordable = min(_SIDE_IN_FIVE_MINUTES * ((minutes or 5) / 5) ** 0.2, _LARGEST_SIDE)
+    side = min(max(min(_COMFORTABLE_PIXELS / small, affordable), _SMALLEST_SIDE), max(own_side, _SMALLEST_SIDE / 2))
+    side = max(side, min(_LEAST_PIXELS / small, 2 * own_side))
+    crop = _rounded(_CROP_SHARE * affordable, 1) if side > 1.2 * affordable else None
+    tiled = side > 1.25 * _LARGEST_SIDE
+    width, height = _rounded(min(side, _LARGEST_SIDE), 1 if tiled else aspect)
+    crop = crop and (min(crop[0], width), min(crop[1], height))
+    return replace(target, width=width, height=height, tiled=tiled, trained_scale=tiled * side / own_side), crop
+
+
+def with_trained_scale(target: Input, samples: Sequence[Sample]) -> Input:
+    """Note the scale at which the network sees these pictures, for tiling larger ones later."""
+    sizes = [each.size_wh for each in representative(samples)]
+    scale = np.median([sqrt(np.prod(seen_size(size, target)) / np.prod(size)) for size in sizes])
+    return replace(target, trained_scale=round(float(scale), 4))
+
+
+def _rounded(side: float, aspect: float) -> tuple[int, int]:
     width, height = (_SIDE_STEP * round(side * each / _SIDE_STEP) for each in (sqrt(aspect), 1 / sqrt(aspect)))
-    return replace(target, width=width, height=height)
+    return width, height
 
 
 def representative(samples: Sequence[Sample]) -> Sequence[Sample]:
@@ -47,7 +71,7 @@ def object_sizes(samples: Sequence[Sample], target: Input) -> np.ndarray:
     """Widths and heights as the network will see them."""
     return np.concatenate(
         [
-            sizes_wh(each.boxes_xyxy[each.marks != Mark.CROWD]) * place(each.size_wh, target)[2:] / each.size_wh
+            sizes_wh(each.boxes_xyxy[each.marks != Mark.CROWD]) * seen_size(each.size_wh, target) / each.size_wh
             for each in samples
         ]
     )

@@ -32,7 +32,7 @@ def to_onnx(model: SSD) -> onnx.ModelProto:
     """Float RGB [N, 3, H, W] on the 0..255 scale, to corners [N, P, 4] in input pixels and scores [N, P, classes]."""
     graph = DetectionGraph(deepcopy(model)).cpu().to(memory_format=torch.contiguous_format).eval()
     example = torch.zeros(2, 3, model.spec.input.height, model.spec.input.width)
-    with _quietly():
+    with quietly(logging.getLogger("torch.onnx")):
         program = torch.onnx.export(
             graph,
             (example,),
@@ -52,8 +52,8 @@ def to_onnx(model: SSD) -> onnx.ModelProto:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    logger = logging.getLogger("torch.onnx")
+def quietly(logger: logging.Logger) -> Iterator[None]:
+    """Without a converter's warnings, which are addressed to us and not to users."""
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:

@@ -1,7 +1,7 @@
 """Default boxes: the fixed boxes that every prediction is an offset from."""
 
 from collections.abc import Sequence
-from math import sqrt
+from math import ceil, log2, sqrt
 
 import numpy as np
 
@@ -20,6 +20,10 @@ def lay_out_maps(
     count = len(shapes_chw)
     if rule.steps:
         steps = [(step, step) for step in _one_each(rule.steps, count, "steps")]
+    elif rule.kind == "fitted":  # the layers' own strides, so that the same boxes serve any input size
+        steps = [
+            (2.0 ** ceil(log2(max(size_wh[0] / columns, size_wh[1] / rows))),) * 2 for _, rows, columns in shapes_chw
+        ]
     else:
         steps = [(size_wh[0] / columns, size_wh[1] / rows) for _, rows, columns in shapes_chw]
     cells = _cell_shapes(rule, min(size_wh), [sqrt(x * y) for x, y in steps])

@@ -15,6 +15,9 @@ class Placement(NamedTuple):
     width: int
     height: int
 
+    def scale(self, source_wh: tuple[int, int]) -> float:
+        return (self.width * self.height / (source_wh[0] * source_wh[1])) ** 0.5
+
     def to_input(self, boxes_xyxy: np.ndarray, source_wh: tuple[int, int]) -> np.ndarray:
         """The picture's own pixels to the input's."""
         return boxes_xyxy * ((self.width / source_wh[0], self.height / source_wh[1]) * 2) + (self.left, self.top) * 2
@@ -24,6 +27,13 @@ class Placement(NamedTuple):
         origin = np.array((self.left, self.top) * 2, np.float32)
         scale = np.array((source_wh[0] / self.width, source_wh[1] / self.height) * 2, np.float32)
         return (boxes_xyxy - origin) * scale
+
+
+def seen_size(source_wh: tuple[int, int], target: Input) -> tuple[float, float]:
+    """How large the whole picture is to the network: within the input, or for a tiled model maybe far beyond."""
+    if target.tiled:
+        return source_wh[0] * target.trained_scale, source_wh[1] * target.trained_scale
+    return place(source_wh, target)[2:]
 
 
 def place(source_wh: tuple[int, int], target: Input) -> Placement:

@@ -26,6 +26,8 @@ class Detections:
     pixels: Callable[[], np.ndarray] = field(repr=False)  # read again when needed, so that results stay small
     best_score: float = 0.0  # of any box, whether or not it passed the threshold
     capped: bool = False  # the limit on detections cut some off
+    frame: int | None = None  # in a video: its number, from 0
+    time: float | None = None  # and its seconds from the first frame
 
     @property
     def names(self) -> list[str]:
@@ -41,7 +43,8 @@ class Detections:
     def __str__(self) -> str:
         found = ", ".join(f"{count} {name}" for name, count in self.counts().items())
         found = found or f"nothing passes the threshold; the best score is {self.best_score:.2f}"
-        return f"{self.source}: {found}" if self.source else found
+        where = "" if self.time is None else f" frame {self.frame} ({self.time:.2f} s)"
+        return f"{self.source}{where}: {found}" if self.source else found
 
     def counts(self) -> dict[str, int]:
         """How many of each class, commonest first."""
@@ -55,6 +58,9 @@ class Detections:
 
     def draw(self) -> Image.Image:
         """A copy of the picture with the boxes, names and scores on it."""
+        return Image.fromarray(self.drawn_pixels())
+
+    def drawn_pixels(self) -> np.ndarray:
         captions = [f"{name} {score:.2f}" for name, score in zip(self.names, self.scores.tolist(), strict=True)]
         return draw_boxes(self.pixels(), self.xyxy, self.labels, captions)
 
@@ -63,6 +69,7 @@ class Detections:
         found = zip(self.names, self.scores.tolist(), self.xyxy.astype(float).round(2).tolist(), strict=True)
         return {
             "source": self.source,
+            **({} if self.time is None else {"frame": self.frame, "time": round(self.time, 4)}),
             "width": self.width,
             "height": self.height,
             "detections": [{"label": name, "score": round(score, 5), "box": box} for name, score, box in found],

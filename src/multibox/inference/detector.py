@@ -2,47 +2,39 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
-from multibox.data.pictures import MAX_MEGAPIXELS, PictureSource, read_picture, resize
+from multibox.data.pictures import Picture, PictureSource, read_picture, resize
 from multibox.errors import PictureError, UsageError
-from multibox.geometry.boxes import clip, sizes_wh
-from multibox.geometry.nms import suppress
+from multibox.geometry.boxes import clip
 from multibox.geometry.placement import Placement, place
+from multibox.inference import tiling
 from multibox.inference.detections import Detections
 from multibox.inference.engines import Engine
-from multibox.inference.sources import expand
+from multibox.inference.options import Options
+from multibox.inference.selection import Selected, select
+from multibox.inference.sources import Frame, Item, Source, expand, is_video
 from multibox.spec import Input
 
+_TILES_AT_ONCE = 4
+_FAR_LARGER = 2.0
 
-@dataclass(frozen=True)
-class Options:
-    """The keywords of a call. None stands for the value stored with the model."""
-
-    threshold: float | None = None
-    max_detections: int | None = None
-    bgr: bool = False
-    max_megapixels: float = MAX_MEGAPIXELS
-
-    def __post_init__(self) -> None:
-        if self.threshold is not None and not 0 <= self.threshold <= 1:
-            raise UsageError(f"The threshold must lie between 0 and 1, and {self.threshold} does not.")
-        if self.max_detections is not None and self.max_detections < 1:
-            raise UsageError(f"The limit on detections must be at least 1, and is {self.max_detections}.")
+Outcome = Detections | PictureError
 
 
-class _Prepared(NamedTuple):
-    source: PictureSource
+class _View(NamedTuple):
+    """A whole picture or a tile, ready for the network."""
+
     pixels: np.ndarray
-    size_wh: tuple[int, int]
     placement: Placement
+    size_wh: tuple[int, int]
 
 
 def fit_to_input(pixels: np.ndarray, placement: Placement, target: Input) -> np.ndarray:
@@ -72,88 +64,127 @@ class Detector:
 
     def __call__(self, picture: PictureSource, threshold: float | None = None, **keywords: Any) -> Detections:
         """Detect in a path, encoded bytes, a PIL image or an RGB uint8 array. `Options` lists the keywords."""
-        options = Options(threshold, **keywords)
-        return self._detect([self._prepare(picture, options)], options, streaming=False)[0]
+        if is_video(picture):
+            raise UsageError(f"{picture!s} is a video. Loop over detector.stream(...) to get each frame's detections.")
+        (outcome,) = self._detect([picture], Options(threshold, **keywords), streaming=False)
+        if isinstance(outcome, PictureError):
+            raise outcome
+        return outcome
 
     def stream(
         self,
-        sources: PictureSource | Iterable[PictureSource],
+        sources: Source | Iterable[Source],
         threshold: float | None = None,
         *,
+        stride: int = 1,
         on_error: Callable[[PictureError], None] | None = None,
         **keywords: Any,
-    ) -> Iterator[Detections]:
-        """Detect in a folder or any iterable of pictures, in order, keeping every core busy.
+    ) -> Generator[Detections, None, None]:
+        """Detect in a folder, a video, a camera, a stream or any iterable of pictures, in order, on every core.
 
-        An unreadable picture raises, unless `on_error` is there to take the error.
+        `stride` takes every so-manieth frame. An unreadable source raises, unless `on_error` takes the error.
         """
         options = Options(threshold, **keywords)
-        for result in self._in_lanes(expand(sources), options):
-            if isinstance(result, Detections):
-                yield result
-            elif on_error:
-                on_error(result)
-            else:
-                raise result
+        if stride < 1:
+            raise UsageError(f"The stride must be at least 1, and is {stride}.")
+        for live, items in groupby(expand(sources, stride), lambda item: isinstance(item, Frame) and item.live):
+            # Reading ahead would make a live source's frames stale.
+            one_by_one = (self._detect([item], options, streaming=False)[0] for item in items)
+            for outcome in one_by_one if live else self._in_lanes(items, options):
+                if isinstance(outcome, Detections):
+                    yield outcome
+                elif on_error:
+                    on_error(outcome)
+                else:
+                    raise outcome
 
-    def _in_lanes(self, pictures: Iterator[PictureSource], options: Options) -> Iterator[Detections | PictureError]:
+    def would_gain_from_tiles(self, found: Detections) -> bool:
+        """Whether the picture was shrunk far more than the training ones, which may have lost small objects."""
+        size, target = (found.width, found.height), self.spec.input
+        return not target.tiled and place(size, target).scale(size) * _FAR_LARGER < target.trained_scale
+
+    def _in_lanes(self, items: Iterator[Item], options: Options) -> Iterator[Outcome]:
         with ThreadPoolExecutor(self.engine.lanes) as pool:
-            running: deque[Future[list[Detections | PictureError]]] = deque()
-            while batch := list(islice(pictures, self.engine.batch)):
-                running.append(pool.submit(self._detect_readable, batch, options))
-                if len(running) > 2 * self.engine.lanes:
+            running: deque[Future[list[Outcome]]] = deque()
+            while batch := list(islice(items, self.engine.batch)):
+                running.append(pool.submit(self._detect, batch, options, streaming=True))
+                while running and (running[0].done() or len(running) > 2 * self.engine.lanes):
                     yield from running.popleft().result()
             for future in running:
                 yield from future.result()
 
-    def _detect_readable(self, pictures: Sequence[PictureSource], options: Options) -> list[Detections | PictureError]:
-        outcomes: list[_Prepared | PictureError] = []
-        for picture in pictures:
-            try:
-                outcomes.append(self._prepare(picture, options))
-            except PictureError as error:
-                outcomes.append(error)
-        readable = [each for each in outcomes if isinstance(each, _Prepared)]
-        found = iter(self._detect(readable, options, streaming=True) if readable else ())
-        return [next(found) if isinstance(each, _Prepared) else each for each in outcomes]
-
-    def _prepare(self, source: PictureSource, options: Options) -> _Prepared:
+    def _detect(self, items: Sequence[Item], options: Options, streaming: bool) -> list[Outcome]:
         target = self.spec.input
-        picture = read_picture(
-            source, bgr=options.bgr, at_least_wh=target.size_wh, max_megapixels=options.max_megapixels
-        )
-        placement = place(picture.size_wh, target)
-        return _Prepared(source, fit_to_input(picture.pixels, placement, target), picture.size_wh, placement)
+        tiled = target.tiled if options.tile is None else options.tile
+        results: list[_View | Outcome] = []
+        for item in items:
+            try:
+                picture = _read(item, options, None if tiled else target.size_wh)
+            except PictureError as error:
+                results.append(error)
+                continue
+            if tiled:
+                results.append(
+                    self._package(item, picture.size_wh, self._in_tiles(picture, options, streaming), options)
+                )
+            else:
+                placement = place(picture.size_wh, target)
+                results.append(_View(fit_to_input(picture.pixels, placement, target), placement, picture.size_wh))
+        selected = iter(self._run([each for each in results if isinstance(each, _View)], options, streaming))
+        return [
+            self._package(item, each.size_wh, next(selected), options) if isinstance(each, _View) else each
+            for item, each in zip(items, results, strict=True)
+        ]
 
-    def _detect(self, pictures: Sequence[_Prepared], options: Options, streaming: bool) -> list[Detections]:
-        boxes, scores = self.engine.run(np.stack([picture.pixels for picture in pictures]), streaming)
-        return [self._select(*each, options) for each in zip(pictures, boxes, scores, strict=True)]
+    def _run(self, views: Sequence[_View], options: Options, streaming: bool) -> list[Selected]:
+        if not views:
+            return []
+        pixels = views[0].pixels[None] if len(views) == 1 else np.stack([view.pixels for view in views])
+        outputs = zip(views, *self.engine.run(pixels, streaming), strict=True)
+        return [
+            select(boxes, scores, view.placement, view.size_wh, self.spec, options) for view, boxes, scores in outputs
+        ]
 
-    def _select(self, picture: _Prepared, boxes: np.ndarray, scores: np.ndarray, options: Options) -> Detections:
-        rules, source = self.spec.selection, picture.source
-        threshold = rules.threshold if options.threshold is None else options.threshold
-        limit = options.max_detections or rules.max_detections
-        best = scores.max()
-        passing = np.unique(np.flatnonzero(scores > threshold) // scores.shape[1])
-        boxes, scores = picture.placement.to_source(boxes[passing], picture.size_wh), scores[passing]
-        clipped = clip(boxes, picture.size_wh)
-        scores[(sizes_wh(clipped) <= 0).any(1)] = 0  # wholly in the padding or beyond the edge
-        kept = suppress(
-            clipped if rules.clip_before_nms else boxes,
-            scores,
-            threshold=threshold,
-            iou=rules.nms_iou,
-            top_k=max(rules.top_k, rules.top_k * limit // rules.max_detections),
-            limit=limit,
-        )
+    def _in_tiles(self, picture: Picture, options: Options, streaming: bool) -> Selected:
+        """At the scale of the training pictures, or pixel for pixel where that is unknown."""
+        target = self.spec.input
+        scale = target.trained_scale or 1.0
+        width, height = (max(1, round(side * scale)) for side in picture.size_wh)
+        pixels, grid = resize(picture.pixels, (width, height)), tiling.tile_grid((width, height), target.size_wh)
+        tiles, found = iter(grid.reshape(-1, 4).tolist()), []
+        while batch := list(islice(tiles, max(_TILES_AT_ONCE, self.engine.batch))):
+            views = []
+            for x0, y0, x1, y1 in batch:
+                placement = Placement(0, 0, x1 - x0, y1 - y0)
+                views.append(_View(fit_to_input(pixels[y0:y1, x0:x1], placement, target), placement, placement[2:]))
+            for (x0, y0, _, _), each in zip(batch, self._run(views, options, streaming), strict=True):
+                found.append(each._replace(boxes_xyxy=each.boxes_xyxy + np.array((x0, y0, x0, y0), np.float32)))
+        merged = tiling.merge(grid, found, options.agnostic_nms)
+        boxes = Placement(0, 0, width, height).to_source(merged.boxes_xyxy, picture.size_wh)
+        return merged._replace(boxes_xyxy=clip(boxes, picture.size_wh))
+
+    def _package(self, item: Item, size_wh: tuple[int, int], found: Selected, options: Options) -> Detections:
+        frame = item if isinstance(item, Frame) else None
         return Detections(
-            clipped[kept.rows],
-            kept.scores,
-            kept.labels,
+            *found[:3],
             self.classes,
-            *picture.size_wh,
-            source=os.fspath(source) if isinstance(source, str | os.PathLike) else None,
-            pixels=lambda: read_picture(source, bgr=options.bgr, max_megapixels=options.max_megapixels).pixels,
-            best_score=float(best),
-            capped=kept.capped,
+            *size_wh,
+            source=frame.source if frame else os.fspath(item) if isinstance(item, str | os.PathLike) else None,
+            pixels=partial(_full_pixels, item, options),
+            best_score=found.best_score,
+            capped=found.capped,
+            frame=frame.number if frame else None,
+            time=frame.time if frame else None,
         )
+
+
+def _read(item: Item, options: Options, at_least_wh: tuple[int, int] | None) -> Picture:
+    if isinstance(item, PictureError):
+        raise item
+    if isinstance(item, Frame):
+        return read_picture(item.pixels())
+    return read_picture(item, bgr=options.bgr, at_least_wh=at_least_wh, max_megapixels=options.max_megapixels)
+
+
+def _full_pixels(item: Item, options: Options) -> np.ndarray:
+    return _read(item, options, None).pixels

@@ -6,7 +6,6 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
-from PIL import Image
 
 _GOLDEN_TURN = 0.381966  # neighbouring classes get hues far apart, however many there are
 
@@ -26,7 +25,7 @@ def draw_boxes(
     labels: Sequence[int] | np.ndarray,
     captions: Sequence[str] = (),
     thickness: int | None = None,
-) -> Image.Image:
+) -> np.ndarray:
     """Draw on a copy of RGB `pixels`. The first box ends up on top."""
     canvas = pixels.copy()
     longer_side = max(canvas.shape[:2])
@@ -41,4 +40,4 @@ def draw_boxes(
         left, top = max(0, min(x0, canvas.shape[1] - width)), max(0, y0 - height)
         cv2.rectangle(canvas, (left, top), (left + width, top + height), class_colour(label), cv2.FILLED)
         cv2.putText(canvas, caption, (left + 2, top + text_size), (0, 0, 0), font(), text_size)
-    return Image.fromarray(canvas)
+    return canvas

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from multibox.errors import ModelError, UsageError, naming_missing_extras
-from multibox.inference.engines import Engine
+from multibox.inference.engines import Engine, is_light
 from multibox.machine import may_have_gpu
 
 WEIGHTS_FILE, GRAPH_FILE = "model.safetensors", "model.onnx"
@@ -27,10 +27,15 @@ def model_files(model: Path) -> tuple[Path | None, Path | None]:
     return weights, graph
 
 
-def open_engine(model: Path, name: str = "auto", device: str = "auto", threads: int | None = None) -> Engine:
+def open_engine(
+    model: Path, name: str = "auto", device: str = "auto", threads: int | None = None, brief: bool = False
+) -> Engine:
+    """For a `brief` job, the engine that starts soonest beats the one that runs fastest."""
     if name not in ENGINES:
         raise UsageError(f"There is no engine called {name!r}. Choose one of: {', '.join(ENGINES)}.")
     weights, graph = model_files(model)
+    if brief and name == "auto" and device in ("auto", "cpu") and graph and is_light(graph):
+        name = "onnxruntime"
     needs_torch = device not in ("auto", "cpu")
     if name == "torch" or (name == "auto" and (needs_torch or not graph or (device == "auto" and may_have_gpu()))):
         with naming_missing_extras("The torch engine" if graph else f"{model}, without an .onnx,"):

@@ -1,31 +1,78 @@
-"""From what a user names to single pictures."""
+"""From what a user names to single pictures and frames."""
 
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from multibox.data.pairing import pictures_below
+from multibox.data.folders import visible_files
 from multibox.data.pictures import SUFFIXES, PictureSource
-from multibox.errors import DataError
+from multibox.errors import DataError, PictureError, naming_missing_extras
+
+VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".wmv"})
+
+Source = PictureSource | int
 
 
-def expand(sources: PictureSource | Iterable[PictureSource]) -> Iterator[PictureSource]:
-    """The pictures in one source or several, with each folder replaced by the pictures below it."""
-    single = isinstance(sources, str | os.PathLike | bytes | Image.Image)
+class Frame(NamedTuple):
+    source: str
+    number: int
+    time: float  # seconds from the start
+    pixels: Callable[[], np.ndarray]  # upright RGB, converted when asked for
+    live: bool = False
+
+
+Item = PictureSource | Frame | PictureError
+
+
+def is_live(source: object) -> bool:
+    """A camera's number, or a stream's address."""
+    if isinstance(source, str) and not Path(source[:200]).exists():
+        return source.isdecimal() or bool(re.match(r"[a-z][a-z0-9+]+://", source, re.IGNORECASE))
+    return isinstance(source, int)
+
+
+def is_video(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in VIDEO_SUFFIXES
+
+
+def public_name(source: object) -> str:
+    """An address without the password or the token that it may hold."""
+    return re.sub(r"://.*@", "://", str(source)).partition("?")[0]
+
+
+def expand(sources: Source | Iterable[Source], stride: int = 1) -> Iterator[Item]:
+    """The pictures and frames in one source or several. A video that fails gives its error in their place."""
+    single = isinstance(sources, str | int | os.PathLike | bytes | Image.Image)
     single = single or (isinstance(sources, np.ndarray) and sources.ndim < 4)
-    for source in [sources] if single else sources:  # type: ignore[union-attr]
-        if isinstance(source, str | os.PathLike) and Path(source).is_dir():
-            yield from pictures_in(Path(source))
+    several: Any = [sources] if single else sources
+    for source in several:
+        if is_live(source) or is_video(source):
+            yield from _frames(source, stride)
+        elif isinstance(source, str | os.PathLike) and Path(source).is_dir():
+            yield from expand(media_in(Path(source)), stride)
         else:
             # Cameras refill one buffer, and a stream reads ahead.
-            yield source.copy() if isinstance(source, np.ndarray) else source  # type: ignore[misc]
+            yield source.copy() if isinstance(source, np.ndarray) else source
 
 
-def pictures_in(folder: Path) -> list[Path]:
-    found = pictures_below(folder)
+def media_in(folder: Path) -> list[Path]:
+    found = [path for path in visible_files(folder) if path.suffix.lower() in SUFFIXES or is_video(path)]
     if not found:
-        raise DataError(f"{folder} holds no pictures. Looked for {', '.join(sorted(SUFFIXES))} at every depth.")
+        raise DataError(f"{folder} holds no pictures or videos, at any depth.")
     return found
+
+
+def _frames(source: Any, stride: int) -> Iterator[Frame | PictureError]:
+    with naming_missing_extras("Video"):
+        from multibox.inference import video
+    try:
+        yield from (
+            video.live_frames(source, stride) if is_live(source) else video.file_frames(os.fspath(source), stride)
+        )
+    except PictureError as error:
+        yield error

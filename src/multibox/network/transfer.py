@@ -4,12 +4,20 @@ import torch
 from torch import Tensor
 
 from multibox.errors import UsageError
+from multibox.network.presets import resized
 from multibox.network.ssd import SSD
 from multibox.spec import ModelSpec
 
 
 def shares_classes(old: ModelSpec, classes: tuple[str, ...]) -> bool:
     return not set(old.classes).isdisjoint(classes)
+
+
+def at_size(model: SSD, size_wh: tuple[int, int]) -> SSD:
+    """The same weights under the default boxes of another input size."""
+    other = SSD(resized(model.spec, size_wh))
+    other.load_state_dict(model.state_dict())
+    return other.train(model.training)
 
 
 @torch.no_grad()

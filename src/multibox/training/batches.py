@@ -19,7 +19,7 @@ from torch import Tensor
 from multibox.data.dataset import Mark, Sample
 from multibox.data.pictures import read_picture, resize
 from multibox.errors import PictureError
-from multibox.geometry.placement import place
+from multibox.geometry.placement import seen_size
 from multibox.notices import log
 from multibox.spec import Input
 from multibox.training.augmentation import Augmenter, Example
@@ -55,8 +55,8 @@ class PictureCache:
 
     def _load(self, sample: Sample) -> Example:
         assert sample.path
-        placed = place(sample.size_wh, self.target)
-        scale = min(1, self.zoom * max(placed.width / sample.width, placed.height / sample.height))
+        seen = seen_size(sample.size_wh, self.target)
+        scale = min(1, self.zoom * max(seen[0] / sample.width, seen[1] / sample.height))
         size = max(1, round(sample.width * scale)), max(1, round(sample.height * scale))
         # The size limit was applied when the data set was read.
         try:
@@ -65,7 +65,7 @@ class PictureCache:
             log.warning("%s Training goes on without it.", error)
             return Example(np.full((*size[::-1], 3), self.target.fill, np.uint8), np.empty((0, 4)), np.empty(0, int))
         boxes = sample.boxes_xyxy * np.tile(np.divide(size, sample.size_wh), 2)
-        return Example(pixels, boxes, np.where(sample.marks == Mark.CROWD, IGNORED, sample.labels))
+        return Example(pixels, boxes, np.where(sample.marks == Mark.CROWD, IGNORED, sample.labels), seen)
 
 
 @lru_cache(maxsize=4)
@@ -84,17 +84,15 @@ class Batches:
     def batch(self, number: int, calm: bool = False) -> Batch:
         """The batch at place `number` in the sequence."""
         size, seed, length = self.recipe.batch, self.recipe.seed, len(self.samples)
-        examples, names = [], []
-        for position in range(number * size, (number + 1) * size):
-            epoch, place_in_epoch = divmod(position, length)
-            index = int(_epoch_order(seed, epoch, length)[place_in_epoch])
-            examples.append(self._example(index, np.random.default_rng([seed, epoch, index, 1]), calm))
-            names.append(self.samples[index].name)
-        pixels, boxes, labels = zip(*examples, strict=True)
+        places = [divmod(position, length) for position in range(number * size, (number + 1) * size)]
+        indices = [int(_epoch_order(seed, epoch, length)[place]) for epoch, place in places]
+        sources, examples = [self._cache[index] for index in indices], []
+        for source, index, (epoch, _) in zip(sources, indices, places, strict=True):
+            # A mosaic takes its other pictures from the same batch, as those are decoded already.
+            examples.append(self._augment(source, np.random.default_rng([seed, epoch, index, 1]), sources, calm))
+        pixels, boxes, labels, _ = zip(*examples, strict=True)
+        names = [self.samples[index].name for index in indices]
         return Batch(torch.from_numpy(np.stack(pixels)), Targets.pad(boxes, labels), names)
-
-    def _example(self, index: int, rng: np.random.Generator, calm: bool) -> Example:
-        return self._augment(self._cache[index], rng, lambda: self._cache[int(rng.integers(len(self.samples)))], calm)
 
     def stream(self, first: int, is_calm: Callable[[int], bool], workers: int) -> Generator[Batch, None, None]:
         """Batches from number `first` on. Workers are threads: OpenCV frees the interpreter while it works."""

@@ -65,6 +65,11 @@ def resolve(given: Table, base: ModelSpec | None = None) -> Settings:
     settings = Settings(both.model, both.recipe, given)
     if sum(getattr(settings.recipe, name) is not None for name in _BUDGETS) > 1:
         raise UsageError("Give one budget: minutes, epochs or iterations.")
+    augmentation = settings.recipe.augmentation
+    if augmentation.crop and (augmentation.framing, settings.spec.default_boxes.kind) != ("jitter", "fitted"):
+        raise UsageError("Training on crops needs the jitter framing and fitted default boxes, as `mobile` has.")
+    if settings.spec.input.tiled and not settings.spec.input.trained_scale:
+        raise UsageError("model.input.tiled needs model.input.trained_scale, such as 1 for tiles at full resolution.")
     return settings._replace(spec=_follow_through(settings, base))
 
 
@@ -94,8 +99,13 @@ def without_pretraining(settings: Settings) -> Recipe:
 def to_toml(spec: ModelSpec, recipe: Recipe) -> str:
     """Every setting of a run, in the form that `--config` reads."""
     model = {key: value for key, value in msgspec.to_builtins(spec).items() if key not in _NOT_SETTINGS}
-    values = {key: value for key, value in msgspec.to_builtins(recipe).items() if value is not None}
-    return tomli_w.dumps({"preset": spec.preset, "model": model, "recipe": values})
+    return tomli_w.dumps({"preset": spec.preset, "model": model, "recipe": _without_none(msgspec.to_builtins(recipe))})
+
+
+def _without_none(table: Table) -> Table:
+    return {
+        key: _without_none(each) if isinstance(each, dict) else each for key, each in table.items() if each is not None
+    }
 
 
 def _overlay(under: Table, over: Table) -> Table:

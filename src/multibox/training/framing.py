@@ -4,8 +4,6 @@ A window is four corners in the picture's pixels. It may reach past the picture,
 zooming out never needs a larger canvas.
 """
 
-from math import exp, log
-
 import numpy as np
 
 from multibox.geometry.boxes import iou
@@ -40,11 +38,24 @@ def _crop_tries(shape: tuple[int, int], settings: Augmentation, rng: np.random.G
 
 
 def jittered_window(
-    size_wh: tuple[int, int], usual_wh: np.ndarray, settings: Augmentation, strength: float, rng: np.random.Generator
+    size_wh: tuple[int, int],
+    usual_wh: np.ndarray,
+    towards: np.ndarray | None,
+    settings: Augmentation,
+    strength: float,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """A window of about `usual_wh` that lies within the picture or holds all of it, give or take the shift."""
-    zoom = exp(strength * rng.uniform(log(settings.zoom[0]), log(settings.zoom[1])))
-    stretch = settings.stretch ** (strength * rng.uniform(-0.5, 0.5))
+    """A window of about `usual_wh` that lies within the picture or holds all of it, give or take the shift.
+
+    With `towards`, it shows that point somewhere.
+    """
+    zoom, stretch, x, y, shift_x, shift_y = rng.random(6).tolist()
+    zoom = (settings.zoom[0] * (settings.zoom[1] / settings.zoom[0]) ** zoom) ** strength
+    stretch = settings.stretch ** (strength * (stretch - 0.5))
     size = usual_wh / (zoom * stretch, zoom / stretch)
-    corner = rng.random(2) * (size_wh - size) + rng.uniform(-1, 1, 2) * strength * settings.shift * size
+    room = size_wh - size
+    corner = room * (x, y)
+    if towards is not None:
+        corner = np.where(room > 0, (towards - size * (0.2 + 0.6 * x, 0.2 + 0.6 * y)).clip(0, np.abs(room)), corner)
+    corner += size * (2 * shift_x - 1, 2 * shift_y - 1) * (strength * settings.shift)
     return np.concatenate([corner, corner + size])

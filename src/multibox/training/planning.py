@@ -11,12 +11,14 @@ from msgspec.structs import replace
 from multibox.data.dataset import Sample
 from multibox.data.sizing import object_shares, object_sizes, representative
 from multibox.geometry.fitting import first_useful_map, fit_shapes
+from multibox.geometry.placement import seen_size
 from multibox.network.ssd import SSD
 from multibox.spec import ModelSpec
 from multibox.training.batches import Batches
 from multibox.training.recipe import Recipe
 from multibox.training.trainer import Trainer
 
+_SMALL_BATCH_CLIP = 20
 _MOSAIC_FADES = (0.2, 0.45)  # median object side, as a share of the picture's
 
 
@@ -56,6 +58,12 @@ def mosaic_probability(samples: Sequence[Sample]) -> float:
     return round(float(np.interp(np.median(object_shares(representative(samples))), _MOSAIC_FADES, (1, 0))), 2)
 
 
+def crops_per_picture(spec: ModelSpec, recipe: Recipe, samples: Sequence[Sample]) -> float:
+    """How many training samples cover what predicting does for one picture."""
+    seen = np.median([np.prod(seen_size(each.size_wh, spec.input)) for each in representative(samples)])
+    return float(max(seen, np.prod(spec.input.size_wh)) / np.prod(recipe.augmentation.crop or spec.input.size_wh))
+
+
 def default_epochs(pictures: int) -> int:
     """Many passes over a small data set and few over a large one: 100 over 400 pictures, 10 over 40,000."""
     return min(300, ceil(2000 / sqrt(pictures)))
@@ -71,4 +79,7 @@ def fit_batch(recipe: Recipe, pictures_in_budget: float) -> Recipe:
             batch //= 2
         else:
             break
-    return replace(recipe, batch=batch, accumulate=accumulate)
+    solver, share = recipe.solver, batch * accumulate / (recipe.batch * recipe.accumulate)
+    if solver.kind == "sgd" and share < 1:  # its steps follow the gradient's length, which grows as the batch shrinks
+        solver = replace(solver, rate=solver.rate * share**0.25, clip_norm=solver.clip_norm or _SMALL_BATCH_CLIP)
+    return replace(recipe, batch=batch, accumulate=accumulate, solver=solver)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from multibox.spec import Count, Fraction, ModelSpec, Natural, NonNegative, Positive, Record
+from multibox.spec import Count, Fraction, ModelSpec, Natural, NonNegative, Positive, Record, Side
 
 Range = tuple[Positive, Positive]
 UNCHANGED = (1.0, 1.0)
@@ -38,6 +38,8 @@ class Augmentation(Record, frozen=True):
     stretch: Positive = 1.25
     shift: Fraction = 0.1
     mosaic_probability: Fraction = 0.0
+    focus: Fraction = 0.0  # the chance that a window is put over an object, of a class picked evenly
+    crop: tuple[Side, Side] | None = None  # train on windows of this size, in place of the whole input
     min_visible: Fraction = 0.3
     calm_share: Fraction = 0.0  # the last part of the run has no mosaic, and half the zoom and stretch
 
@@ -49,10 +51,11 @@ class Augmentation(Record, frozen=True):
 
     def describe(self) -> str:
         """Each step in use, by its key, with its chance."""
-        steps = ["expand_probability"] if self.framing == "original" else ["mosaic_probability"]
+        steps = ["expand_probability"] if self.framing == "original" else ["mosaic_probability", "focus"]
         chances = {name: getattr(self, name) for name in (*steps, "flip_x", "flip_y", "quarter_turn")}
         chances["colour.probability"] = self.colour.probability
-        return ", ".join([f"{self.framing} framing", *(f"{name} {chance:g}" for name, chance in chances.items())])
+        crop = " on {}x{} crops".format(*self.crop) if self.crop else ""
+        return ", ".join([f"{self.framing} framing{crop}", *(f"{name} {chance:g}" for name, chance in chances.items())])
 
 
 class Matching(Record, frozen=True):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from multibox.network.devices import has_fast_bfloat16
 from multibox.network.ssd import SSD
+from multibox.network.transfer import at_size
 from multibox.training.acceleration import prepare_for_training
 from multibox.training.batches import Batch
 from multibox.training.losses import Losses, MultiBoxLoss
@@ -25,7 +26,8 @@ class Trainer:
         self.recipe, self.device = recipe, device
         self.bfloat16 = has_fast_bfloat16(device) if recipe.precision == "auto" else recipe.precision == "bfloat16"
         self.average = deepcopy(model).to(device).to(memory_format=torch.channels_last).eval()
-        self._live = deepcopy(self.average)
+        crop = recipe.augmentation.crop
+        self._live = deepcopy(at_size(model, crop) if crop else model).to(device).to(memory_format=torch.channels_last)
         prepare_for_training(self._live, recipe, cpu_bfloat16=self.bfloat16 and device.type == "cpu")
         self._loss = MultiBoxLoss(self._live, recipe.matching, recipe.loss)
         self._learning = [parameter for parameter in self._live.parameters() if parameter.requires_grad]

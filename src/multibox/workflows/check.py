@@ -15,10 +15,9 @@ from multibox.data.dataset import Mark, Problem, Sample
 from multibox.data.loading import DataOptions, load_dataset
 from multibox.data.sizing import choose_input, object_sizes, representative
 from multibox.files import StrPath, refuse_existing
-from multibox.geometry.boxes import cxcywh_to_xyxy, iou
+from multibox.geometry.boxes import cxcywh_to_xyxy, from_centres, iou
 from multibox.geometry.default_boxes import default_boxes_cxcywh, lay_out_maps
 from multibox.geometry.fitting import fit_shapes
-from multibox.geometry.placement import place
 from multibox.network.presets import preset
 from multibox.notices import log
 from multibox.spec import ModelSpec
@@ -108,7 +107,7 @@ def _summary(samples: Sequence[Sample], classes: Sequence[str]) -> SplitSummary:
 def _default_model(samples: Sequence[Sample]) -> ModelSpec:
     """`mobile` fitted to the samples. Its maps are reckoned from its strides, as checking needs no PyTorch."""
     spec = preset("mobile")
-    target = choose_input(spec.input, samples, None)
+    target, _ = choose_input(spec.input, samples, None)
     strides = list(spec.network.strides)
     for layer in spec.network.extras:
         strides.append(strides[-1] * layer.stride)
@@ -118,7 +117,9 @@ def _default_model(samples: Sequence[Sample]) -> ModelSpec:
 
 
 def _fitted_share(samples: Sequence[Sample], spec: ModelSpec) -> float:
-    placed = [place(each.size_wh, spec.input).to_input(each.boxes_xyxy, each.size_wh) for each in samples]
-    objects = np.concatenate(placed).astype(np.float32)
+    """Each object is set down at a random place in the input, as augmentation and tiling would."""
+    sizes = object_sizes(samples, spec.input)
+    centres = spec.input.size_wh * np.random.default_rng(0).uniform(0.25, 0.75, sizes.shape)
+    objects = from_centres(centres, sizes).astype(np.float32)
     priors = np.asfortranarray(cxcywh_to_xyxy(default_boxes_cxcywh(spec)))
     return float(np.mean([iou(priors, box).max() >= 0.5 for box in objects[:: ceil(len(objects) / _OBJECTS_MATCHED)]]))

@@ -27,6 +27,7 @@ def evaluate(
     *,
     split: str | None = None,
     max_detections: int | None = None,
+    tile: bool | None = None,
     **data_options: Any,
 ) -> Scores:
     """Run a model over a split (by default `test`, else `val`, else everything) and score it.
@@ -44,7 +45,7 @@ def evaluate(
         log.warning("The model does not know %s; they score 0. --classes leaves them out.", ", ".join(unknown))
     samples = _choose(dataset, split)
     unreadable = sum(problem.kind == "unreadable_picture" for problem in dataset.problems)
-    samples, results, failed = detect_all(detector, samples, dataset.classes, max_detections)
+    samples, results, failed = detect_all(detector, samples, dataset.classes, max_detections=max_detections, tile=tile)
     scores = _score(samples, results, dataset.classes, max_detections)
     return replace(scores, unreadable=unreadable + len(failed))
 
@@ -59,15 +60,13 @@ def score(
 
 
 def detect_all(
-    detector: Detector, samples: Sequence[Sample], classes: Sequence[str], max_detections: int | None = None
+    detector: Detector, samples: Sequence[Sample], classes: Sequence[str], **keywords: Any
 ) -> tuple[list[Sample], Results, list[PictureError]]:
     """The readable samples, every detection worth scoring on them labelled by `classes`, and the failures."""
     failed: list[PictureError] = []
     by_path = {str(sample.path): sample for sample in samples}
     threshold = detector.spec.selection.scoring_threshold
-    found = detector.stream(
-        by_path, threshold, on_error=failed.append, max_detections=max_detections, max_megapixels=np.inf
-    )
+    found = detector.stream(by_path, threshold, on_error=failed.append, max_megapixels=np.inf, **keywords)
     read: list[Sample] = []
     columns = []
     for each in found:

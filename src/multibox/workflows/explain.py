@@ -22,7 +22,7 @@ from multibox.workflows import explain_pictures
 from multibox.workflows.datasets import Data, open_dataset
 from multibox.workflows.models import load, locate
 from multibox.workflows.networks import load_network, size_settings
-from multibox.workflows.train_setup import fitted_spec, with_fitted_mosaic
+from multibox.workflows.train_setup import fit_to_data
 
 
 @dataclass(frozen=True)
@@ -80,15 +80,16 @@ def explain(
             raise UsageError("A saved model's design is fixed. Settings apply to a preset only.")
         network = load_network(model) if data or model_files(locate(model))[0] else SSD(load(model).spec)
         chosen = resolve({}, network.spec)
+        chosen = fit_to_data(chosen, network.spec.classes, samples, network) if dataset else chosen
     else:
-        chosen = resolve(given)
+        chosen = fit_to_data(resolve(given), dataset.classes, samples, None) if dataset else resolve(given)
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
-            network = SSD(fitted_spec(chosen, dataset.classes, samples, None) if dataset else chosen.spec)
+            network = SSD(chosen.spec)
         if dataset:
             log.info("A preset is untrained, so its negatives and detections are those of random weights.")
     if dataset:
-        _draw(network, with_fitted_mosaic(chosen, samples).recipe, dataset, targets)
+        _draw(network, chosen.recipe, dataset, targets)
     return _summarise(network)
 
 

@@ -85,7 +85,7 @@ class Scene:
         scores = self.model.class_scores(self.logits)[0].numpy()
         threshold = max(self.spec.selection.threshold, float(np.sort(scores, None)[-_MOST_BOXES:][0]))
         rows, labels = np.nonzero(scores > threshold)
-        found = Detector(TorchEngine(self.model))(self.pixels, threshold)
+        found = Detector(TorchEngine(self.model))(self.pixels, threshold, tile=False)
         return contact_sheet(
             [
                 (f"before NMS: {len(rows)} boxes above {threshold:.2f}", _panel(self.pixels, (boxes[rows], labels))),
@@ -114,5 +114,5 @@ def _panel(
     scale = _scale(pixels)
     pixels = resize(pixels, (round(pixels.shape[1] * scale), round(pixels.shape[0] * scale)))
     for boxes, colours in layers:
-        pixels = np.asarray(draw_boxes(pixels, boxes * scale, np.broadcast_to(colours, len(boxes)), captions, 1))
+        pixels = draw_boxes(pixels, boxes * scale, np.broadcast_to(colours, len(boxes)), captions, 1)
     return Image.fromarray(pixels)

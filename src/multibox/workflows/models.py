@@ -16,9 +16,14 @@ READY_MODELS = {
 }
 
 
-def load(model: StrPath, *, engine: str = "auto", device: str = "auto", threads: int | None = None) -> Detector:
-    """Open a run folder, an `.onnx` or `.safetensors` file or a ready model, by default on the fastest engine at hand."""
-    return Detector(open_engine(locate(model), engine, device, threads))
+def load(
+    model: StrPath, *, engine: str = "auto", device: str = "auto", threads: int | None = None, brief: bool = False
+) -> Detector:
+    """Open a run folder, an `.onnx` or `.safetensors` file or a ready model, by default on the fastest engine.
+
+    `brief` says that only a few pictures will follow, so that starting quickly counts for more.
+    """
+    return Detector(open_engine(locate(model), engine, device, threads, brief))
 
 
 def locate(model: StrPath) -> Path:

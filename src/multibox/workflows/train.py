@@ -17,6 +17,7 @@ from multibox.inference.loading import WEIGHTS_FILE
 from multibox.network.devices import choose_device
 from multibox.network.ssd import SSD
 from multibox.notices import log
+from multibox.training import planning
 from multibox.training.acceleration import reusing_memory
 from multibox.training.batches import Batches
 from multibox.training.budget import Budget
@@ -28,11 +29,11 @@ from multibox.workflows.datasets import Data, open_dataset
 from multibox.workflows.models import load
 from multibox.workflows.networks import load_network, size_settings
 from multibox.workflows.run_folder import RUN_FILES, RunFolder
-from multibox.workflows.train_setup import build_model, settle_recipe
+from multibox.workflows.train_setup import build_model, fit_to_data, settle_recipe
 
 _VALIDATION_SPEED = 1.5  # float32 prediction against a training step
 _VALIDATION_SHARE = 0.03  # of a time budget, for the last validation
-_FEWEST_TO_VALIDATE = 30
+_FEWEST_TO_VALIDATE = 10
 
 
 class _Start(NamedTuple):
@@ -129,20 +130,22 @@ def _begin(
     if not any((sample.marks != Mark.CROWD).any() for sample in splits.train):
         raise DataError("The training pictures have no usable boxes. `multibox check` says what was dropped.")
     log.info("Training on %s.", splits.description)
-    model = build_model(settings, dataset.classes, splits.train, start)
+    settings = fit_to_data(settings, dataset.classes, splits.train, start)
+    model = build_model(settings, start)
     recipe, speed = settle_recipe(settings, model, splits.train, device, from_weights=start is not None)
+    scoring_speed = _VALIDATION_SPEED * speed / planning.crops_per_picture(model.spec, recipe, splits.train)
     run = Run(recipe, train_split, val_split, fingerprint(dataset.classes, splits.train))
     run.chooses_threshold = not settings.is_given("model.selection.threshold")
     if recipe.minutes and splits.validation:
-        affordable = 60 * recipe.minutes * _VALIDATION_SHARE * speed * _VALIDATION_SPEED
+        affordable = 60 * recipe.minutes * _VALIDATION_SHARE * scoring_speed
         run.validation_stride = ceil(len(splits.validation) / max(affordable, _FEWEST_TO_VALIDATE))
-    run.finishing_seconds = _finishing_seconds(model, splits.validation[:: run.validation_stride], speed)
+    run.finishing_seconds = _finishing_seconds(model, splits.validation[:: run.validation_stride], scoring_speed)
     return _Start(Trainer(model, recipe, device), run, splits)
 
 
 def _finishing_seconds(model: SSD, validation: Sequence[Sample], speed: float) -> float:
     export = 5 + sum(parameter.numel() for parameter in model.parameters()) / 1e7
-    return export + len(validation) / (speed * _VALIDATION_SPEED) + 2 / speed
+    return export + (len(validation) + 3) / speed
 
 
 def _resume(folder: Path, dataset: Dataset, device: torch.device) -> _Start:

@@ -7,20 +7,19 @@ import torch
 from msgspec.structs import replace
 
 from multibox.data.dataset import Sample
-from multibox.data.sizing import choose_input
+from multibox.data.sizing import choose_input, with_trained_scale
 from multibox.network.ssd import SSD
 from multibox.network.transfer import shares_classes, transfer
 from multibox.notices import log
 from multibox.report.progress import clock_time
-from multibox.spec import ModelSpec
 from multibox.training import planning
 from multibox.training.configuration import Settings, without_pretraining
 from multibox.training.recipe import Recipe
 
 
-def build_model(settings: Settings, classes: tuple[str, ...], samples: Sequence[Sample], start: SSD | None) -> SSD:
-    """The network for this data, with its starting weights."""
-    spec = fitted_spec(settings, classes, samples, start)
+def build_model(settings: Settings, start: SSD | None) -> SSD:
+    """The network with its starting weights."""
+    spec = settings.spec
     torch.manual_seed(settings.recipe.seed)
     model = SSD(spec, pretrained=settings.recipe.pretrained and start is None)
     if start:
@@ -30,53 +29,58 @@ def build_model(settings: Settings, classes: tuple[str, ...], samples: Sequence[
     log.info(
         "Model: %s on %s, %dx%d, %.1f M parameters.", spec.preset, spec.network.backbone, width, height, size / 1e6
     )
+    if spec.input.tiled:
+        log.info("  The objects are small for their pictures, which are tiled at scale %g.", spec.input.trained_scale)
     for each in model.spec.maps if spec.default_boxes.kind == "fitted" else ():
         shapes = "  ".join(f"{width:.0f}x{height:.0f}" for width, height in each.shapes_wh)
         log.info("  Default boxes on the %dx%d map: %s", each.columns, each.rows, shapes)
     return model
 
 
-def fitted_spec(
-    settings: Settings, classes: tuple[str, ...], samples: Sequence[Sample], start: SSD | None
-) -> ModelSpec:
-    """The spec for these classes, with whatever the user left open chosen from the labels."""
+def fit_to_data(settings: Settings, classes: tuple[str, ...], samples: Sequence[Sample], start: SSD | None) -> Settings:
+    """The settings for these classes, with whatever the user left open chosen from the training labels."""
     ids = samples[0].category_ids or {}
     category_ids = tuple(ids[name] for name in classes) if set(classes) <= set(ids) else ()
     spec = replace(settings.spec, classes=classes, category_ids=category_ids, unused_logits=())
-    spec = planning.with_room_for_crowds(spec, samples)
-    if not settings.is_given("model.selection.threshold"):
+    spec, augmentation = planning.with_room_for_crowds(spec, samples), settings.recipe.augmentation
+
+    def is_open(*keys: str) -> bool:
+        return not any(map(settings.is_given, keys))
+
+    if is_open("model.selection.threshold"):
         spec = replace(spec, selection=replace(spec.selection, threshold=0.5))
-    if start and shares_classes(start.spec, classes):
-        return spec
-    if spec.preset == "mobile" and not any(settings.is_given(f"model.input.{side}") for side in ("width", "height")):
-        spec = replace(spec, input=choose_input(spec.input, samples, settings.recipe.minutes))
-    if spec.default_boxes.kind == "fitted" and not settings.is_given("model.default_boxes.shapes"):
-        if not settings.is_given("model.network.maps"):
+    keeps_boxes = start is not None and shares_classes(start.spec, classes)
+    if (
+        spec.preset == "mobile"
+        and not keeps_boxes
+        and is_open("model.input.width", "model.input.height", "model.input.tiled")
+    ):
+        target, crop = choose_input(spec.input, samples, settings.recipe.minutes)
+        if not crop or (augmentation.framing, spec.default_boxes.kind) == ("jitter", "fitted"):
+            spec = replace(spec, input=target)
+            augmentation = replace(augmentation, crop=augmentation.crop or crop)
+    spec = replace(spec, input=with_trained_scale(spec.input, samples))
+    if spec.default_boxes.kind == "fitted" and not keeps_boxes and is_open("model.default_boxes.shapes"):
+        if is_open("model.network.maps"):
             spec = replace(spec, network=replace(spec.network, maps=()))
         spec = planning.fit_default_boxes(replace(spec, default_boxes=replace(spec.default_boxes, shapes=())), samples)
-    return spec
-
-
-def with_fitted_mosaic(settings: Settings, samples: Sequence[Sample]) -> Settings:
-    recipe = settings.recipe
-    if not recipe.augmentation.mosaic_probability or settings.is_given("recipe.augmentation.mosaic_probability"):
-        return settings
-    augmentation = replace(recipe.augmentation, mosaic_probability=planning.mosaic_probability(samples))
-    return settings._replace(recipe=replace(recipe, augmentation=augmentation))
+    if augmentation.mosaic_probability and is_open("recipe.augmentation.mosaic_probability"):
+        augmentation = replace(augmentation, mosaic_probability=planning.mosaic_probability(samples))
+    return settings._replace(spec=spec, recipe=replace(settings.recipe, augmentation=augmentation))
 
 
 def settle_recipe(
     settings: Settings, model: SSD, samples: Sequence[Sample], device: torch.device, from_weights: bool
 ) -> tuple[Recipe, float]:
     """The recipe with its budget and batch decided, and the pictures a second that it trains at."""
-    settings = with_fitted_mosaic(settings, samples)
     recipe = settings.recipe if settings.recipe.pretrained or from_weights else without_pretraining(settings)
     if not (recipe.minutes or recipe.epochs or recipe.iterations):
         recipe = replace(recipe, epochs=planning.default_epochs(len(samples)))
     speed = planning.measure_speed(model, recipe, samples, device)
     pictures = 60 * recipe.minutes * speed if recipe.minutes else (recipe.epochs or inf) * len(samples)
     if not settings.is_given("recipe.batch"):
-        recipe = planning.fit_batch(recipe, pictures)
+        fitted = planning.fit_batch(recipe, pictures)
+        recipe = replace(fitted, solver=recipe.solver) if settings.is_given("recipe.solver.rate") else fitted
     if recipe.minutes:
         budget = f"{recipe.minutes:g} minutes"
     elif recipe.iterations:

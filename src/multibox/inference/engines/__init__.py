@@ -1,5 +1,6 @@
 """Runtimes that execute a model's graph."""
 
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -7,6 +8,11 @@ import numpy as np
 from multibox.spec import ModelSpec
 
 INPUT, OUTPUTS = "pictures", ("boxes", "scores")
+
+
+def is_light(graph: Path) -> bool:
+    """Whether a model is of the kind that takes milliseconds on a CPU, going by the size of its file."""
+    return graph.stat().st_size < 30e6
 
 
 class Engine(Protocol):

@@ -1,9 +1,11 @@
 """OpenVINO: the fastest engine on x86-64.
 
-Where the CPU has bfloat16 the convolutions use it. OpenVINO keeps everything after the last convolutions, and so
-the decoding of boxes, in float32.
+Where the CPU has bfloat16, a heavy model's convolutions use it, which halves their time. A light model stays in
+float32: it would gain under a millisecond, and its AP would move by up to 0.005. Either way OpenVINO keeps all that
+follows the last convolutions, and so the decoding of boxes, in float32.
 """
 
+import os
 import threading
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -13,8 +15,11 @@ import numpy as np
 import openvino
 
 from multibox.errors import ModelError
-from multibox.machine import usable_cores
+from multibox.inference.engines import is_light
+from multibox.machine import cache_folder, usable_cores
 from multibox.spec import METADATA_KEY, spec_from_json
+
+_CACHED_MODELS = 6
 
 
 class OpenVinoEngine:
@@ -35,6 +40,7 @@ class OpenVinoEngine:
         steps.input().model().set_layout(openvino.Layout("NCHW"))
         self._model = steps.build()
         self.lanes = threads or usable_cores()
+        self._is_light = is_light(path)
         self._compiled: dict[bool, Any] = {}
         self._compiling = threading.Lock()
         self._idle: dict[bool, SimpleQueue] = {False: SimpleQueue(), True: SimpleQueue()}
@@ -53,8 +59,22 @@ class OpenVinoEngine:
         """One picture is fastest with every core on it; a stream, with a picture on each core."""
         with self._compiling:
             if streaming not in self._compiled:
-                settings = {"INFERENCE_NUM_THREADS": self.lanes, "ENABLE_CPU_PINNING": False}
+                settings = {"INFERENCE_NUM_THREADS": self.lanes, "ENABLE_CPU_PINNING": False, **_cache_settings()}
+                if self._is_light:
+                    settings["INFERENCE_PRECISION_HINT"] = "f32"
                 if streaming:
                     settings |= {"NUM_STREAMS": self.lanes, "ENABLE_HYPER_THREADING": True}
                 self._compiled[streaming] = self._core.compile_model(self._model, "CPU", settings)
             return self._compiled[streaming]
+
+
+def _cache_settings() -> dict[str, Any]:
+    """Keep the latest few compiled models, where the user's cache can be written."""
+    try:
+        folder = cache_folder() / "openvino"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for stale in sorted(folder.glob("*.blob"), key=os.path.getmtime)[:-_CACHED_MODELS]:
+            stale.unlink(missing_ok=True)
+    except (OSError, RuntimeError):
+        return {}
+    return {"CACHE_DIR": str(folder)} if os.access(folder, os.W_OK) else {}

@@ -1,0 +1,168 @@
+"""The forms in which other programs expect an SSD. Each is a few ONNX nodes before and after the default graph."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import compose, parser
+
+from multibox.exchange.onnx_export import OPSET
+from multibox.inference.engines import INPUT, OUTPUTS
+from multibox.inference.engines.ort import channels_first
+from multibox.spec import ModelSpec
+
+PROFILE_KEY = "multibox_profile"
+
+# Boxes in input pixels, scores, and labels counted from 0.
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+class Profile(NamedTuple):
+    before: str  # graphs in ONNX's text form
+    after: str
+    feed: Callable[[np.ndarray], np.ndarray]  # one RGB picture [1, H, W, 3] as the consumer passes it
+    read: Callable[[list[np.ndarray], np.ndarray], Rows]  # its outputs, given the input's (w, h, w, h)
+    has_nms: bool
+    has_label_file: bool
+
+
+_FLOAT_INPUT = """before (float[1, 3, {height}, {width}] pictures) => (float[1, 3, {height}, {width}] fed) {{
+    fed = Identity(pictures)
+}}"""
+_AFTER = "after (float[1, {boxes}, 4] all_boxes, float[1, {boxes}, {classes}] all_scores) => "
+_SIZE = "size = Constant <value_floats = [{width}.0, {height}.0, {width}.0, {height}.0]> ()\n"
+
+# Leaves best_boxes [K, 4], best_scores [K] and best_labels [K]. Padding comes last, with score 0 and label -1.
+_NMS = (
+    _SIZE
+    + """
+    zero = Constant <value_float = 0.0> ()
+    axis0 = Constant <value_ints = [0]> ()
+    axis1 = Constant <value_ints = [1]> ()
+    one = Constant <value_int = 1> ()
+    two = Constant <value_int = 2> ()
+    limit = Constant <value_ints = [{limit}]> ()
+    overlap = Constant <value_floats = [{iou:.6f}]> ()
+    threshold = Constant <value_floats = [{threshold:.9f}]> ()
+    pad_one = Constant <value_ints = [0, {limit}]> ()
+    pad_two = Constant <value_ints = [0, 0, {limit}, 0]> ()
+    no_label = Constant <value_int = -1> ()
+    positive = Max(all_boxes, zero)
+    clipped = Min(positive, size)
+    by_class = Transpose <perm = [0, 2, 1]> (all_scores)
+    chosen = NonMaxSuppression({nms_boxes}, by_class, limit, overlap, threshold)
+    chosen_labels = Gather <axis = 1> (chosen, one)
+    chosen_rows = Gather <axis = 1> (chosen, two)
+    chosen_scores = GatherND(by_class, chosen)
+    flat = Squeeze(clipped, axis0)
+    chosen_boxes = Gather(flat, chosen_rows)
+    padded_scores = Pad(chosen_scores, pad_one)
+    padded_labels = Pad(chosen_labels, pad_one, no_label)
+    padded_boxes = Pad(chosen_boxes, pad_two)
+    top_scores, order = TopK(padded_scores, limit)
+    top_labels = Gather(padded_labels, order)
+    top_boxes = Gather(padded_boxes, order)
+    by_four = Constant <value_ints = [{limit}, 4]> ()
+    best_scores = Reshape(top_scores, limit)
+    best_labels = Reshape(top_labels, limit)
+    best_boxes = Reshape(top_boxes, by_four)
+"""
+)
+
+_WITH_NMS = Profile(
+    _FLOAT_INPUT,
+    _AFTER
+    + "(float[1, {limit}, 4] boxes, float[1, {limit}] scores, int64[1, {limit}] labels) {{"
+    + _NMS
+    + """
+    boxes = Unsqueeze(best_boxes, axis0)
+    scores = Unsqueeze(best_scores, axis0)
+    labels = Unsqueeze(best_labels, axis0)
+}}""",
+    channels_first,
+    lambda outputs, _: (outputs[0][0], outputs[1][0], outputs[2][0]),
+    has_nms=True,
+    has_label_file=False,
+)
+
+_DETECTION_OUTPUT = Profile(
+    """before (uint8[1, {height}, {width}, 3] pictures) => (float[1, 3, {height}, {width}] fed) {{
+    floats = Cast <to = 1> (pictures)
+    fed = Transpose <perm = [0, 3, 1, 2]> (floats)
+}}""",
+    _AFTER
+    + "(float[1, 1, {limit}, 7] detection_out) {{"
+    + _NMS
+    + """
+    whole = Constant <value_float = 1.0> ()
+    shape = Constant <value_ints = [1, 1, {limit}, 7]> ()
+    label_column = Unsqueeze(best_labels, axis1)
+    from_zero = Cast <to = 1> (label_column)
+    picture_column = Min(from_zero, zero)
+    from_one = Add(from_zero, whole)
+    score_column = Unsqueeze(best_scores, axis1)
+    fractions = Div(best_boxes, size)
+    table = Concat <axis = 1> (picture_column, from_one, score_column, fractions)
+    detection_out = Reshape(table, shape)
+}}""",
+    lambda pixels: pixels,
+    lambda outputs, size: (outputs[0][0, 0, :, 3:] * size, outputs[0][0, 0, :, 2], outputs[0][0, 0, :, 1] - 1),
+    has_nms=True,
+    has_label_file=True,
+)
+
+_JETSON = Profile(
+    """before (float[1, 3, {height}, {width}] input_0) => (float[1, 3, {height}, {width}] fed) {{
+    half = Constant <value_float = 127.5> ()
+    spread = Mul(input_0, half)
+    fed = Add(spread, half)
+}}""",
+    _AFTER
+    + "(float[1, {boxes}, {columns}] scores, float[1, {boxes}, 4] boxes) {{"
+    + _SIZE
+    + """
+    whole = Constant <value_float = 1.0> ()
+    last = Constant <value_ints = [2]> ()
+    best = ReduceMax(all_scores, last)
+    background = Sub(whole, best)
+    scores = Concat <axis = 2> (background, all_scores)
+    boxes = Div(all_boxes, size)
+}}""",
+    lambda pixels: channels_first(pixels) / 127.5 - 1,
+    lambda outputs, size: (outputs[1][0] * size, outputs[0][0, :, 1:].max(1), outputs[0][0, :, 1:].argmax(1)),
+    has_nms=False,
+    has_label_file=True,
+)
+
+PROFILES = {"nms": _WITH_NMS, "detection-output": _DETECTION_OUTPUT, "jetson": _JETSON}
+
+
+def wrap(graph: onnx.ModelProto, spec: ModelSpec, name: str, threshold: float) -> onnx.ModelProto:
+    """The default `graph` in the form of the profile `name`, for one picture at a time."""
+    rules = spec.selection
+    values = {
+        "width": spec.input.width,
+        "height": spec.input.height,
+        "boxes": sum(each.box_count for each in spec.maps),
+        "classes": len(spec.classes),
+        "columns": len(spec.classes) + 1,
+        "limit": min(rules.max_detections, 1000),
+        "iou": rules.nms_iou,
+        "threshold": threshold,
+        "nms_boxes": "clipped" if rules.clip_before_nms else "all_boxes",
+    }
+    before, after = (parser.parse_graph(text.format(**values)) for text in PROFILES[name][:2])
+    core = compose.add_prefix_graph(graph.graph, "ssd/")
+    joined = compose.merge_graphs(before, core, [("fed", f"ssd/{INPUT}")])
+    joined = compose.merge_graphs(joined, after, [(f"ssd/{each}", f"all_{each}") for each in OUTPUTS])
+    joined.ClearField("value_info")  # their batch size was left open
+    model = onnx.helper.make_model(
+        joined, opset_imports=[onnx.helper.make_opsetid("", OPSET)], ir_version=graph.ir_version
+    )
+    onnx.helper.set_model_props(model, {PROFILE_KEY: name, "multibox_spec": spec.to_json()})
+    return model
+
+
+def label_file(spec: ModelSpec) -> bytes:
+    return "".join(f"{name}\n" for name in ("BACKGROUND", *spec.classes)).encode()

@@ -1,0 +1,106 @@
+"""Quantising a graph on the user's pictures, and measuring what that cost."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from multibox.data.dataset import Sample
+from multibox.data.pairing import pictures_below
+from multibox.data.pictures import read_picture, resize
+from multibox.data.splits import scoring_split
+from multibox.errors import DataError, ModelError, NoLabelsError, PictureError
+from multibox.evaluation.scores import score_results
+from multibox.exchange.int8 import quantise
+from multibox.geometry.boxes import area
+from multibox.geometry.placement import Placement, place, seen_size
+from multibox.inference.detector import Detector, fit_to_input
+from multibox.notices import log
+from multibox.spec import Input, ModelSpec
+from multibox.workflows.datasets import Data, open_dataset
+from multibox.workflows.evaluate import detect_all
+from multibox.workflows.models import load
+
+_CALIBRATION_PICTURES, _SCORED_PICTURES = 64, 300
+_COLLAPSE = 0.75  # less than this share of the float model's AP
+
+
+def checked_int8(
+    graph: onnx.ModelProto, spec: ModelSpec, data: Data, data_options: dict[str, Any], scratch: Path
+) -> onnx.ModelProto:
+    """Without labels, the float model's own detections stand in for them."""
+    try:
+        dataset = open_dataset(data, data_options)
+        paths = [sample.path for sample in dataset.splits.get("train", dataset.samples) if sample.path]
+    except NoLabelsError:
+        folders = [data] if isinstance(data, str | os.PathLike) else data
+        dataset, paths = None, [path for folder in folders for path in pictures_below(Path(folder))]
+        if not paths:
+            raise
+    inputs = list(_inputs(_spread(paths, _CALIBRATION_PICTURES), spec.input))
+    if not inputs:
+        raise DataError("None of the pictures to calibrate on could be read.")
+    quantised = quantise(graph, inputs)
+    detectors = []
+    for name, each in (("float", graph), ("int8", quantised)):
+        onnx.save(each, scratch / f"{name}.onnx")
+        detectors.append(load(scratch / f"{name}.onnx"))
+
+    if dataset and not set(dataset.classes).isdisjoint(spec.classes):
+        split, samples = scoring_split(dataset, "val" if "val" in dataset.splits else None)
+        classes, against = dataset.classes, f"on {split}"
+    else:
+        samples = _self_labelled(detectors[0], _spread(paths, _SCORED_PICTURES))
+        classes, against = spec.classes, "against the float model's detections"
+    samples = _spread(samples, _SCORED_PICTURES)
+    before, after = (score_results(*detect_all(each, samples, classes)[:2], classes).ap or 0 for each in detectors)
+    slow, fast = (_milliseconds(each, inputs[0]) for each in detectors)
+    log.info("AP %s: %.3f in float, %.3f in int8.", against, before, after)
+    log.info("The network takes %.1f ms in float and %.1f ms in int8, on %s.", slow, fast, detectors[0].engine.name)
+    if after < _COLLAPSE * before and before - after > 0.02:
+        raise ModelError(
+            f"int8 takes AP from {before:.3f} to {after:.3f}, so nothing was written. "
+            "Calibrate on pictures like those the model will see, or export in float."
+        )
+    return quantised
+
+
+def _spread(items: Sequence[Any], most: int) -> list[Any]:
+    return [items[index] for index in np.linspace(0, len(items) - 1, min(most, len(items))).astype(int)]
+
+
+def _inputs(paths: Sequence[Path], target: Input) -> Iterator[np.ndarray]:
+    """Each picture as predicting would pass it to the network; for a tiled model, its first tile."""
+    for path in paths:
+        try:
+            pixels, size = read_picture(path, at_least_wh=None if target.tiled else target.size_wh)
+        except PictureError as error:
+            log.warning("%s", error)
+            continue
+        placement = place(size, target)
+        if target.tiled:
+            width, height = (max(1, round(side)) for side in seen_size(size, target))
+            pixels = resize(pixels, (width, height))[: target.height, : target.width]
+            placement = Placement(0, 0, pixels.shape[1], pixels.shape[0])
+        yield fit_to_input(pixels, placement, target)
+
+
+def _self_labelled(detector: Detector, paths: Sequence[Path]) -> list[Sample]:
+    samples = []
+    for found in detector.stream(paths, on_error=lambda _: None):
+        path, boxes, marks = Path(str(found.source)), found.xyxy.astype(float), np.zeros(len(found), int)
+        samples.append(Sample(path.name, path, found.width, found.height, boxes, found.labels, marks, area(boxes)))
+    return samples
+
+
+def _milliseconds(detector: Detector, pixels: np.ndarray) -> float:
+    times = []
+    for _ in range(9):
+        start = time.perf_counter()
+        detector.engine.run(pixels[None])
+        times.append(time.perf_counter() - start)
+    return 1000 * float(np.median(times))

@@ -1,0 +1,128 @@
+"""Where `predict --out` puts things, and writing them as they come."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path, PurePosixPath
+
+from multibox.data.dataset import Id, Sample
+from multibox.errors import UsageError
+from multibox.files import refuse_existing, write_atomically
+from multibox.inference.detections import Detections
+from multibox.inference.sources import is_live, is_video, public_name
+from multibox.notices import log
+from multibox.spec import ModelSpec
+
+LINES_FILE = "detections.jsonl"
+# The suffix of each picture's own output file, and the one file written for them all.
+FORMATS = {
+    "pictures": (".jpg", LINES_FILE),
+    "coco": ("", "annotations.json"),
+    "csv": ("", "labels.csv"),
+    "voc": (".xml", ""),
+    "yolo": (".txt", "classes.txt"),
+}
+
+
+class Outputs:
+    """Refuses, before any work is done, to replace a source or, without `overwrite`, anything else."""
+
+    def __init__(self, folder: Path, format: str, sources: Sequence[str], overwrite: bool) -> None:
+        self.folder, self.format = folder, format
+        self._suffix, self._shared = FORMATS[format]
+        if format != "pictures" and (
+            video := next((each for each in sources if is_video(each) or is_live(each)), None)
+        ):
+            raise UsageError(f"--format {format} is for pictures, and {public_name(video)} is a video. Use --json.")
+        files = [each for each in sources if not is_live(each)]
+        self._names = dict(zip(files, _names_below_common_folder(files), strict=True)) if files else {}
+        self._targets = self._distinct_targets() if self._suffix else {}
+        for number, source in enumerate(filter(is_live, sources), 1):
+            self._targets[public_name(source)] = folder / f"stream-{number}.mp4"
+        existing = {path.resolve() for path in self._targets.values() if path.exists()}
+        if existing and (replaced := next((each for each in files if Path(each).resolve() in existing), None)):
+            raise UsageError(f"--out {folder} would replace the source {replaced}. Choose another folder.")
+        refuse_existing([*self._targets.values(), *([folder / self._shared] if self._shared else [])], overwrite)
+        for parent in {folder, *(path.parent for path in self._targets.values())}:
+            parent.mkdir(parents=True, exist_ok=True)
+
+    def _distinct_targets(self) -> dict[str, Path]:
+        """a.jpg gives a.txt; beside an a.png, or where the class list has that name, a.jpg.txt."""
+        stems = Counter(str(name.with_suffix("")).casefold() for name in self._names.values())
+        stems["classes"] += self.format == "yolo"
+        targets = {}
+        for source, name in self._names.items():
+            stem = name if stems[str(name.with_suffix("")).casefold()] > 1 else name.with_suffix("")
+            targets[source] = self.folder / f"{stem}{'.mp4' if is_video(source) else self._suffix}"
+        return targets
+
+    def write_drawings(self, stream: Iterator[Detections]) -> Generator[Detections, None, None]:
+        with (self.folder / LINES_FILE).open("w", encoding="utf-8") as lines, ExitStack() as open_video:
+            writing = None
+            for found in stream:
+                source = str(found.source)
+                if found.time is None:
+                    found.draw().save(self._targets[source], quality=90)
+                else:
+                    if source != writing:
+                        from multibox.report.video_writer import VideoWriter
+
+                        open_video.close()
+                        video = VideoWriter(self._targets[source], source if source in self._names else None)
+                        open_video.enter_context(closing(video))
+                        writing = source
+                    video.write(found.drawn_pixels(), found.time)
+                print(json.dumps(found.to_dict()), file=lines, flush=True)
+                yield found
+        log.info("Wrote the drawings and %s to %s.", LINES_FILE, self.folder)
+
+    def write_labels(
+        self, stream: Iterator[Detections], spec: ModelSpec, labelled: dict[Path, Sample]
+    ) -> Generator[Detections, None, None]:
+        """`labelled` lends the pictures and the classes their COCO ids."""
+        from multibox.data.formats import writers
+
+        pictures = []
+        for found in stream:
+            source, size = str(found.source), (found.width, found.height)
+            sample = labelled.get(_absolute(source))
+            picture = writers.PictureLabels(self._names[source], size, found.xyxy, found.labels, found.scores)
+            if self._suffix:
+                writer = writers.voc_file if self.format == "voc" else writers.yolo_file
+                self._targets[source].write_bytes(writer(picture, spec.classes))
+            else:
+                pictures.append(picture._replace(image_id=sample.image_id) if sample else picture)
+            yield found
+        if self.format == "coco":
+            ids = [picture.image_id for picture in pictures if picture.image_id is not None]
+            if len(set(ids)) < len(ids):  # several COCO files, each numbered from the start
+                pictures = [picture._replace(image_id=None) for picture in pictures]
+            content = writers.coco_file(pictures, spec.classes, _category_ids(spec, labelled))
+        else:
+            content = (
+                writers.csv_file(pictures, spec.classes)
+                if self.format == "csv"
+                else writers.class_list_file(spec.classes)
+            )
+        if self._shared:
+            write_atomically(self.folder / self._shared, content)
+        log.info("Wrote model-labelled %s labels to %s.", self.format, self.folder)
+
+
+def _absolute(path: str) -> Path:
+    return Path(os.path.normpath(Path(path).absolute()))
+
+
+def _names_below_common_folder(files: Sequence[str]) -> list[PurePosixPath]:
+    """Namesakes from different folders keep those folders."""
+    paths = list(map(_absolute, files))
+    depth = len(os.path.commonprefix([path.parent.parts for path in paths]))  # noqa: RUF071 - whole parts
+    return [PurePosixPath(*(part.strip(":\\/") for part in path.parts[depth:])) for path in paths]
+
+
+def _category_ids(spec: ModelSpec, labelled: dict[Path, Sample]) -> Sequence[Id]:
+    """The ids of the labels beside the pictures, else those that the model was trained with."""
+    ids = next((sample.category_ids for sample in labelled.values()), None) or {}
+    return [ids[name] for name in spec.classes] if set(spec.classes) <= set(ids) else spec.category_ids
