@@ -15,6 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import common
+import cv2
 import torch
 from PIL import Image
 from torchvision.models import detection
@@ -64,6 +65,7 @@ def multibox_job(model, photo, engine="auto"):
 
 def ultralytics_jobs(photo, scratch):
     """Untrained, these find nothing, which spares them NMS."""
+    threads = torch.get_num_threads(), cv2.getNumThreads()
     from ultralytics import YOLO
     from ultralytics.nn.tasks import DetectionModel
 
@@ -72,14 +74,15 @@ def ultralytics_jobs(photo, scratch):
         for name in ("yolo11n", "yolo26n"):
             for kind in ("openvino", "onnx"):
                 source = YOLO(f"{name}.yaml")
-                source.model = DetectionModel(f"{name}.yaml", nc=20, verbose=False)
-                source.model.args, source.model.task = source.overrides, "detect"
+                settings, source.model = source.model.args, DetectionModel(f"{name}.yaml", nc=20, verbose=False)
+                source.model.args, source.model.task = settings, "detect"
                 common.settle_norms(source.model, lambda source=source: source.model(torch.rand(2, 3, 320, 320)))
-                model = YOLO(Path(source.export(format=kind, imgsz=320, simplify=False)).absolute(), task="detect")
+                model = YOLO(Path(source.export(format=kind, imgsz=320)).absolute(), task="detect")
                 jobs[f"{name}, {kind}"] = lambda model=model: model(
                     photo, imgsz=320, conf=common.THRESHOLD, verbose=False
                 )
                 jobs[f"{name}, {kind}"]()
+    torch.set_num_threads(threads[0]), cv2.setNumThreads(threads[1])  # it lowers both, which would slow the others
     return jobs
 
 

@@ -225,3 +225,14 @@ def test_a_huge_label_file_is_refused_unread(tmp_path):
         file.truncate(2_100_000_000)
     with pytest.raises(DataError, match=r"2.1 GB.*--max-label-gigabytes"):
         load_dataset(tmp_path)
+
+
+def test_a_picture_called_test_is_not_a_split_and_a_strangers_class_list_is_not_used(tmp_path):
+    write(tmp_path / "classes.txt", "unicorn")
+    write(write_picture(tmp_path / "mine/test.jpg").with_suffix(".txt"), CAT_ROW)
+    dataset = load_dataset(tmp_path / "mine")
+    assert (split_names(dataset), dataset.classes, kinds(dataset)) == (
+        {"all": ["test.jpg"]},
+        ("0",),
+        ["no_class_names"],
+    )

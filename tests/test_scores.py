@@ -101,3 +101,12 @@ def test_best_threshold_separates_hits_from_false_alarms():
     results = Results(np.zeros(3, int), np.zeros(3, int), corners, np.array([0.9, 0.4, 0.2]))
     assert voc.best_threshold(truth, results) == pytest.approx(0.3)
     assert voc.best_threshold(truth, results.where([2])) is None
+
+
+def test_scores_say_when_the_cap_on_detections_bites(tmp_path, command):
+    dots = [("dot", x, y, x + 8, y + 8) for x in range(0, 150, 10) for y in range(0, 100, 10)]
+    labels = write_voc(tmp_path / "labels/a.xml", dots, size=(150, 100))
+    (tmp_path / "dot.txt").write_text("".join(f"a 0.9 {' '.join(map(str, dot[1:]))}\n" for dot in dots))
+    capped = command("score", tmp_path / "dot.txt", labels, "--json")
+    assert (capped.json["ap"], "--max-detections" in capped.err) == (pytest.approx(67 / 101), True)
+    assert command("score", tmp_path / "dot.txt", labels, "--json", "--max-detections", 150).json["ap"] == 1

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 import multibox
 from multibox.data.loading import load_dataset
 from multibox.data.pictures import read_picture
-from multibox.data.sizing import choose_input
+from multibox.data.sizing import choose_crop, choose_input
 from multibox.geometry.boxes import area, from_centres, iou
 from multibox.inference.selection import Selected
 from multibox.inference.tiling import merge, tile_grid
@@ -76,13 +76,15 @@ def specks(folder, size, side):
     ],
 )
 def test_the_input_follows_the_objects(tmp_path, size, side, expected):
-    target, crop = choose_input(preset("mobile").input, specks(tmp_path, size, side), 5)
+    samples = specks(tmp_path, size, side)
+    target = choose_input(preset("mobile").input, samples, 5)
+    crop = choose_crop(target, samples, 5)
     assert (target.size_wh, crop is not None, target.tiled) == expected
 
 
 def test_crops_show_objects_at_the_scale_of_the_tiles(tmp_path):
     samples, recipe = specks(tmp_path, (3000, 2000), 24), RECIPES["mobile"]
-    target, crop = choose_input(preset("mobile").input, samples, 5)
+    target, crop = choose_input(preset("mobile").input, samples, 5), (352, 320)
     batch = Batches(
         samples, target, replace(recipe, augmentation=replace(recipe.augmentation, crop=crop, focus=1))
     ).batch(0)

@@ -1,5 +1,6 @@
 """Finding and reading every source of labels in a folder, by what the files hold."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from multibox.data.formats import coco, cvat, label_studio, labelme, table, voc,
 from multibox.data.formats.syntax import UnreadableError, read_json, read_xml
 from multibox.data.labels import Labels
 from multibox.data.pictures import SUFFIXES
-from multibox.data.split_names import exact_split
+from multibox.data.split_names import exact_split, split_in
 from multibox.errors import DataError, NoLabelsError
 
 # Where formats agree, the first is kept: earlier ones say more, such as ids and which objects are difficult.
@@ -115,6 +116,8 @@ def _configs_around(root: Path) -> list[Path]:
     for folder in (root, *root.parents[:2]):
         if files := sorted(path for path in folder.glob("[!.]*") if yolo_config.is_config(path)):
             return files
+        if not (split_in(folder.name) or re.match("label|obj", folder.name, re.IGNORECASE)):
+            break  # what lies further up belongs to something else
     return []
 
 
@@ -131,9 +134,11 @@ def _split_listed_by(path: Path) -> str | None:
     folders = [part.lower() for part in path.parts[-3:-1]]
     if folders == ["imagesets", "main"]:  # beside the splits lie lists for single classes, such as cat_train.txt
         return exact_split(path.stem) or (None if "_" in path.stem else path.stem)
-    # train12.txt is the labels of train12.jpg.
-    is_list = folders[:1] != ["imagesets"] and (path.stem.isalpha() or path.stem[-4:-2] == "20")
-    return exact_split(path.stem) if is_list and "labels" not in folders[1:] else None
+    split = exact_split(path.stem)
+    if not split or folders[:1] == ["imagesets"] or not re.fullmatch(r"\D+(20\d\d)?", path.stem):
+        return None
+    # test.txt may as well be the labels of test.jpg.
+    return split if path.stat().st_size and not yolo.has_box_row(path) else None
 
 
 def _by_folder(files: Iterable[Path]) -> Iterable[list[Path]]:

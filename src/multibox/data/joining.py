@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from multibox.data.discovery import Findings
 from multibox.data.labels import Entry, Labels
 from multibox.data.pairing import PictureIndex, pictures_below, pictures_nearby, stem_key
 from multibox.data.pictures import Header, read_header
-from multibox.data.split_names import innermost_split
+from multibox.data.split_names import innermost_split, split_in
 from multibox.errors import DataError, PictureError
 
 
@@ -99,16 +100,19 @@ def _settle(
 
 def _folder_split(path: Path, root: Path) -> str | None:
     """The split named by the folders that `path` does not share with `root`."""
-    shared = next(
-        (at for at, (a, b) in enumerate(zip(path.parts, root.parts, strict=False)) if a != b), len(root.parts)
-    )
-    return innermost_split(path.parts[shared:-1])
+    return _split_of_folders(path.parts[:-1], root.parts)
+
+
+@lru_cache(maxsize=256)
+def _split_of_folders(folders: tuple[str, ...], root: tuple[str, ...]) -> str | None:
+    shared = next((at for at, (a, b) in enumerate(zip(folders, root, strict=False)) if a != b), len(root))
+    return innermost_split(folders[shared:])
 
 
 def split_by_place(each: Labelled, root: Path, images: Path | None) -> str | None:
     """The split that a sample's row, its label file's name or its folders give it."""
     entry, path = each.entry, each.sample.path
-    by_file_name = innermost_split([entry.file.stem]) if entry.file == each.source.origin else None
+    by_file_name = split_in(entry.file.name) if entry.file is each.source.origin else None
     return (
         entry.split
         or by_file_name

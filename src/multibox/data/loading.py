@@ -1,8 +1,10 @@
 """From the paths a user gives to one checked `Dataset`."""
 
+import gc
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,6 +39,19 @@ class DataOptions:
         return class_name(next((new for old, new in self.rename.items() if class_name(old) == name), name))
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Reading makes many objects and no cycles, so the collector would only walk them over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def load_dataset(
     data: StrPath | Sequence[StrPath], options: DataOptions | None = None, *, labels_only: bool = False
 ) -> Dataset:

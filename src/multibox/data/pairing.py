@@ -37,7 +37,7 @@ class PictureIndex:
 
     def find(self, names: Sequence[str], label_file: Path) -> list[Path]:
         """The picture for the first of `names` that has one. Several means that nothing tells them apart."""
-        for name in names:
+        for name in names if self._by_stem else ():
             key = stem_key(name)
             if candidates := self._by_stem.get(key):
                 return candidates if len(candidates) == 1 else self._choose(key, name, names, label_file)

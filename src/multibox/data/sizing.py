@@ -21,27 +21,37 @@ _SIDE_IN_FIVE_MINUTES = 448
 _CROP_SHARE = 0.8  # of the affordable side
 
 
-def choose_input(
-    target: Input, samples: Sequence[Sample], minutes: float | None
-) -> tuple[Input, tuple[int, int] | None]:
-    """The input for these pictures and objects, and the crops to train on if the budget cannot afford all of it.
+def choose_input(target: Input, samples: Sequence[Sample], minutes: float | None) -> Input:
+    """The pictures' usual shape, at a size that suits their objects and the budget.
 
-    The input has the pictures' usual shape. It grows until small objects are comfortable or the budget objects,
-    but always until they can be found at all. Past the largest input, pictures are tiled.
+    It grows until small objects are comfortable or the budget is reached, but always until they can be found at all.
+    Past the largest input, pictures are tiled.
     """
     samples = representative(samples)
     pictures = np.array([sample.size_wh for sample in samples], float)
     aspect = float(np.exp(np.log(pictures[:, 0] / pictures[:, 1]).mean()).clip(1 / 4, 4))
     own_side = float(np.median(np.sqrt(pictures.prod(1))))
     small = float(np.quantile(object_shares(samples), _SMALL_QUANTILE))
-    affordable = min(_SIDE_IN_FIVE_MINUTES * ((minutes or 5) / 5) ** 0.2, _LARGEST_SIDE)
-    side = min(max(min(_COMFORTABLE_PIXELS / small, affordable), _SMALLEST_SIDE), max(own_side, _SMALLEST_SIDE / 2))
-    side = max(side, min(_LEAST_PIXELS / small, 2 * own_side))
-    crop = _rounded(_CROP_SHARE * affordable, 1) if side > 1.2 * affordable else None
+    side = max(min(_COMFORTABLE_PIXELS / small, _affordable_side(minutes)), _SMALLEST_SIDE)
+    side = max(min(side, max(own_side, _SMALLEST_SIDE / 2)), min(_LEAST_PIXELS / small, 2 * own_side))
     tiled = side > 1.25 * _LARGEST_SIDE
     width, height = _rounded(min(side, _LARGEST_SIDE), 1 if tiled else aspect)
-    crop = crop and (min(crop[0], width), min(crop[1], height))
-    return replace(target, width=width, height=height, tiled=tiled, trained_scale=tiled * side / own_side), crop
+    return replace(target, width=width, height=height, tiled=tiled, trained_scale=tiled * side / own_side)
+
+
+def choose_crop(target: Input, samples: Sequence[Sample], minutes: float | None) -> tuple[int, int] | None:
+    """The windows to train on, where the budget cannot afford the whole input and the objects do not need it."""
+    affordable = _affordable_side(minutes)
+    large = np.quantile(object_sizes(representative(samples), target).max(1), 1 - _SMALL_QUANTILE)
+    side = max(_CROP_SHARE * affordable, 2 * float(large))
+    if sqrt(target.width * target.height) < 1.2 * max(side, affordable):
+        return None
+    width, height = _rounded(side, 1)
+    return min(width, target.width), min(height, target.height)
+
+
+def _affordable_side(minutes: float | None) -> float:
+    return min(_SIDE_IN_FIVE_MINUTES * ((minutes or 5) / 5) ** 0.2, _LARGEST_SIDE)
 
 
 def with_trained_scale(target: Input, samples: Sequence[Sample]) -> Input:

@@ -1,10 +1,9 @@
 """Reading other tools' detections: COCO JSON, or VOC's comp4 text files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from multibox.data.dataset import Id, Sample, label_map
@@ -20,16 +19,18 @@ from multibox.notices import log
 _COMP_FILE = re.compile(r"comp\d+(?:_[0-9a-f-]{36})?_det_[^_]+_(.+)\.txt", re.IGNORECASE)
 
 
-def read_results(path: Path, samples: Sequence[Sample], classes: Sequence[str]) -> Results:
+def read_results(
+    path: Path, samples: Sequence[Sample], classes: Sequence[str], renamed: Callable[[str], str]
+) -> Results:
     """Detections on `samples`, labelled by their place in `classes`. Those on other pictures are left out."""
     if not path.exists():
         raise DataError(f"{path} does not exist. RESULTS is a COCO JSON file, or a folder of VOC comp4 files.")
     files = list(visible_files(path)) if path.is_dir() else [path]
     documents = [each for each in files if each.suffix.lower() == ".json"]
     if by_class := _class_files(files, classes):
-        results = _read_voc(by_class, samples, classes)
+        results = _read_voc({file: renamed(name) for file, name in by_class.items()}, samples, classes)
     elif len(documents) == 1:
-        results = _read_coco(documents[0], samples, classes)
+        results = _read_coco(documents[0], samples, classes, renamed)
     else:
         raise DataError(f"{path} is neither one COCO JSON file nor VOC files named like comp4_det_test_CLASS.txt.")
     if not np.isfinite(np.column_stack([results.boxes_xyxy, results.scores])).all():
@@ -81,11 +82,11 @@ def _by_name(names: Sequence[str], samples: Sequence[Sample]) -> np.ndarray:
     return np.array([found[name] for name in names], int)
 
 
-def _read_coco(path: Path, samples: Sequence[Sample], classes: Sequence[str]) -> Results:
+def _read_coco(path: Path, samples: Sequence[Sample], classes: Sequence[str], renamed: Callable[[str], str]) -> Results:
     """Pictures and classes are matched by name where the file names them, and by the data set's ids otherwise."""
     top = read_json(path)
     if isinstance(top, list):
-        top = {"annotations": msgspec.Raw(b"[" + b",".join(top) + b"]")}
+        top = {"annotations": coco.as_list(top)}
     if "annotations" not in top:
         raise DataError(f'{path} holds no detections: expected a list, or one under "annotations".')
     found = decode(top["annotations"], list[coco.Annotation], path, "detections")
@@ -94,9 +95,9 @@ def _read_coco(path: Path, samples: Sequence[Sample], classes: Sequence[str]) ->
     if "images" in top:
         images = decode(top["images"], list[coco.Image], path, "images")
         places = _by_name([each.file_name or str(each.id) for each in images], samples).tolist()
-        pictures = coco.look_up(image_ids, dict(zip([each.id for each in images], places, strict=True)))
+        pictures = coco.IdIndex(dict(zip([each.id for each in images], places, strict=True))).find(image_ids)
     else:
-        pictures = coco.look_up(image_ids, _picture_ids(samples))
+        pictures = coco.IdIndex(_picture_ids(samples)).find(image_ids)
 
     ids: dict[Id, str] = {name: name for name in classes if not name.isdecimal()}
     if "categories" in top:
@@ -106,7 +107,9 @@ def _read_coco(path: Path, samples: Sequence[Sample], classes: Sequence[str]) ->
         ids |= {value: name for name, value in samples[0].category_ids.items()}
     elif any(isinstance(each, int) for each in category_ids):
         raise DataError(f'{path} numbers its classes, and the labels have no ids. Add "categories" to the file.')
-    labels = coco.look_up(category_ids, dict(zip(ids, label_map(list(ids.values()), classes).tolist(), strict=True)))
+    labels = coco.IdIndex(
+        dict(zip(ids, label_map(list(map(renamed, ids.values())), classes).tolist(), strict=True))
+    ).find(category_ids)
     return Results(pictures, labels, coco.corners(found), np.array([each.score for each in found], np.float64))
 
 

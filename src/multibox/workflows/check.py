@@ -107,7 +107,7 @@ def _summary(samples: Sequence[Sample], classes: Sequence[str]) -> SplitSummary:
 def _default_model(samples: Sequence[Sample]) -> ModelSpec:
     """`mobile` fitted to the samples. Its maps are reckoned from its strides, as checking needs no PyTorch."""
     spec = preset("mobile")
-    target, _ = choose_input(spec.input, samples, None)
+    target = choose_input(spec.input, samples, None)
     strides = list(spec.network.strides)
     for layer in spec.network.extras:
         strides.append(strides[-1] * layer.stride)

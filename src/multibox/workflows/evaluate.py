@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from multibox.data.dataset import Dataset, Sample, label_map
+from multibox.data.loading import DataOptions
 from multibox.data.splits import scoring_split
 from multibox.errors import DataError, PictureError
 from multibox.evaluation.coco import MAX_DETECTIONS
@@ -44,6 +45,11 @@ def evaluate(
             )
         log.warning("The model does not know %s; they score 0. --classes leaves them out.", ", ".join(unknown))
     samples = _choose(dataset, split)
+    limit, most = max_detections or detector.spec.selection.max_detections, max(len(each.labels) for each in samples)
+    if most > limit and not (detector.spec.input.tiled if tile is None else tile):
+        log.warning(
+            "A picture has %d objects, and the model reports at most %d. --max-detections raises that.", most, limit
+        )
     unreadable = sum(problem.kind == "unreadable_picture" for problem in dataset.problems)
     samples, results, failed = detect_all(detector, samples, dataset.classes, max_detections=max_detections, tile=tile)
     scores = _score(samples, results, dataset.classes, max_detections)
@@ -56,7 +62,8 @@ def score(
     """Score detections in COCO JSON or VOC comp4 files. The pictures themselves are not needed."""
     dataset = open_dataset(data, data_options, labels_only=True)
     samples = _choose(dataset, split)
-    return _score(samples, read_results(Path(results), samples, dataset.classes), dataset.classes, max_detections)
+    found = read_results(Path(results), samples, dataset.classes, DataOptions(**data_options).renamed)
+    return _score(samples, found, dataset.classes, max_detections)
 
 
 def detect_all(

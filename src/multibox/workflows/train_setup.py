@@ -7,7 +7,7 @@ import torch
 from msgspec.structs import replace
 
 from multibox.data.dataset import Sample
-from multibox.data.sizing import choose_input, with_trained_scale
+from multibox.data.sizing import choose_crop, choose_input, with_trained_scale
 from multibox.network.ssd import SSD
 from multibox.network.transfer import shares_classes, transfer
 from multibox.notices import log
@@ -15,6 +15,8 @@ from multibox.report.progress import clock_time
 from multibox.training import planning
 from multibox.training.configuration import Settings, without_pretraining
 from multibox.training.recipe import Recipe
+
+_FOCUS_ON_CROPS = 0.6  # most windows of a large picture would otherwise be empty
 
 
 def build_model(settings: Settings, start: SSD | None) -> SSD:
@@ -52,13 +54,15 @@ def fit_to_data(settings: Settings, classes: tuple[str, ...], samples: Sequence[
     keeps_boxes = start is not None and shares_classes(start.spec, classes)
     if (
         spec.preset == "mobile"
+        and augmentation.framing == "jitter"
         and not keeps_boxes
         and is_open("model.input.width", "model.input.height", "model.input.tiled")
     ):
-        target, crop = choose_input(spec.input, samples, settings.recipe.minutes)
-        if not crop or (augmentation.framing, spec.default_boxes.kind) == ("jitter", "fitted"):
-            spec = replace(spec, input=target)
-            augmentation = replace(augmentation, crop=augmentation.crop or crop)
+        spec = replace(spec, input=choose_input(spec.input, samples, settings.recipe.minutes))
+    if (augmentation.framing, spec.default_boxes.kind) == ("jitter", "fitted") and not augmentation.crop:
+        augmentation = replace(augmentation, crop=choose_crop(spec.input, samples, settings.recipe.minutes))
+    if augmentation.crop and is_open("recipe.augmentation.focus"):
+        augmentation = replace(augmentation, focus=_FOCUS_ON_CROPS)
     spec = replace(spec, input=with_trained_scale(spec.input, samples))
     if spec.default_boxes.kind == "fitted" and not keeps_boxes and is_open("model.default_boxes.shapes"):
         if is_open("model.network.maps"):

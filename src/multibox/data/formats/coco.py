@@ -14,6 +14,9 @@ from multibox.data.labels import Entry, Labels, class_name
 from multibox.errors import DataError
 from multibox.geometry.boxes import xywh_to_xyxy
 
+_CHUNK = 10_000  # annotations decoded at a time
+_DENSE_IDS = 5_000_000
+
 
 class Image(msgspec.Struct, gc=False):
     id: Id
@@ -38,54 +41,85 @@ class Annotation(msgspec.Struct, gc=False):
     score: float | None = None
 
 
+class IdIndex:
+    """From ids to places, or -1. Some tools write an id as 7 in one list and "7" in another."""
+
+    def __init__(self, places: dict[Id, int]) -> None:
+        self._places = {_plain(key): place for key, place in places.items()}
+        # Looking up a million numbers in an array spares as many cache misses in a large dict.
+        numbers = {key: place for key, place in self._places.items() if isinstance(key, int) and 0 <= key < _DENSE_IDS}
+        self._table = np.full(max(numbers, default=0) + 1, -1, np.int32)
+        self._table[list(numbers)] = list(numbers.values())
+
+    def find(self, ids: list[Id | None]) -> np.ndarray:
+        values = np.array(ids)
+        if values.dtype.kind == "i" and 0 <= values.min() <= values.max() < len(self._table):
+            return self._table[values].astype(np.int64)
+        return np.array([self._places.get(_plain(each), -1) for each in ids], np.int64)
+
+
+def _plain(value: Id | None) -> Id | None:
+    return int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 100 else value
+
+
 def recognises(top: JsonTop) -> bool:
-    return isinstance(top, dict) and "images" in top and "categories" in top
+    return isinstance(top, dict) and {"images", "categories", "annotations"} <= set(top)
 
 
 def read(top: JsonTop, path: Path) -> Labels:
     assert isinstance(top, dict)
     images = decode(top["images"], list[Image], path, "images")
     categories = decode(top["categories"], list[Category], path, "categories")
-    annotations = decode(top.get("annotations", msgspec.Raw(b"[]")), list[Annotation], path, "annotations")
     labels = Labels("coco", path, place_word="annotation", declares_classes=True)
     labels.entries = [
         Entry((each.file_name or each.coco_url or str(each.id),), path, (each.width or 0, each.height or 0), each.id)
         for each in images
     ]
-    owners = look_up([each.image_id for each in annotations], _places([each.id for each in images], path, "image"))
-    kinds = look_up(
-        [each.category_id for each in annotations], _places([each.id for each in categories], path, "category")
-    )
-    for field, found in (("image_id", owners), ("category_id", kinds)):
-        for row in np.flatnonzero(found < 0).tolist():
-            value = getattr(annotations[row], field)
-            labels.report(path, "unknown_id", f"annotation {row + 1} has the unlisted {field} {value!r}; dropped")
-    keep = (owners >= 0) & (kinds >= 0)
-    if (kinds < 0).any() and len(categories) - 1 not in kinds and _unlisted_neighbour(annotations, categories):
-        raise DataError(f"{path}: the category ids of its annotations look shifted by one against its categories.")
-    label_of = _declare(categories, np.bincount(kinds[keep], minlength=len(categories)), labels)
-
-    labels.owners = array("q", owners[keep].tobytes())
-    labels.labels = array("q", label_of[kinds[keep]].tobytes())
-    labels.places = array("q", (np.flatnonzero(keep) + 1).tobytes())
-    crowds = np.array([bool(each.iscrowd) for each in annotations], bool)
-    labels.marks = array("b", np.where(crowds, Mark.CROWD, Mark.PLAIN).astype(np.int8)[keep].tobytes())
-    labels.areas = array("d", np.array([each.area or nan for each in annotations], np.float64)[keep].tobytes())
-    labels.corners = array("d", corners(annotations)[keep].tobytes())
+    pictures = IdIndex(_places([each.id for each in images], path, "image"))
+    kinds = IdIndex(_places([each.id for each in categories], path, "category"))
+    annotations, unlisted = decode(top["annotations"], list[msgspec.Raw], path, "annotations"), set()
+    for start in range(0, len(annotations), _CHUNK):
+        chunk = as_list(annotations[start : start + _CHUNK])
+        what = f"annotations, counting from number {start + 1}"
+        unlisted |= _add(decode(chunk, list[Annotation], path, what), start, pictures, kinds, labels)
+    counts = np.bincount(labels.labels, minlength=len(categories))
+    if 0 in unlisted and categories and categories[0].id == 1 and not counts[-1]:
+        raise DataError(f"{path}: its annotations seem to count classes from 0, and its categories from 1.")
+    labels.labels = array("q", _declare(categories, counts, labels)[np.asarray(labels.labels)].tobytes())
     return labels
+
+
+def as_list(items: list[msgspec.Raw]) -> msgspec.Raw:
+    return msgspec.Raw(b"[" + b",".join(items) + b"]")
+
+
+def _add(
+    annotations: list[Annotation], start: int, pictures: IdIndex, kinds: IdIndex, labels: Labels
+) -> set[Id | None]:
+    """Append to the columns, with each category's place as its label. Returns the category ids that are not listed."""
+    owners = pictures.find([each.image_id for each in annotations])
+    places = kinds.find([each.category_id for each in annotations])
+    for field, found in (("image_id", owners), ("category_id", places)):
+        for row in np.flatnonzero(found < 0).tolist():
+            message = f"annotation {start + row + 1} has the unlisted {field} {getattr(annotations[row], field)!r}"
+            labels.report(labels.origin, "unknown_id", f"{message}; dropped")
+    keep = np.flatnonzero((owners >= 0) & (places >= 0))
+    crowds = np.array([each.iscrowd for each in annotations], bool)
+    for column, values in (
+        (labels.owners, owners),
+        (labels.labels, places),
+        (labels.places, start + 1 + np.arange(len(annotations))),
+        (labels.marks, np.where(crowds, Mark.CROWD, Mark.PLAIN)),
+        (labels.areas, np.array([each.area or nan for each in annotations])),
+        (labels.corners, corners(annotations)),
+    ):
+        column.frombytes(values[keep].astype(column.typecode).tobytes())
+    return {annotations[row].category_id for row in np.flatnonzero(places < 0).tolist()}
 
 
 def corners(annotations: list[Annotation]) -> np.ndarray:
     boxes = (each.bbox if each.bbox and len(each.bbox) == 4 else NO_BOX for each in annotations)
     return xywh_to_xyxy(np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(annotations)).reshape(-1, 4))
-
-
-def look_up(ids: list[Id | None], places: dict[Id, int]) -> np.ndarray:
-    """The place of each id, or -1. Some tools write an id as 7 in one list and "7" in another."""
-    either: dict[Id | None, int] = {str(key): place for key, place in places.items()}
-    either.update((int(key), place) for key, place in places.items() if isinstance(key, str) and key.isdecimal())
-    either.update(places.items())
-    return np.array([either.get(each, -1) for each in ids], np.int64)
 
 
 def _places(ids: list[Id], path: Path, what: str) -> dict[Id, int]:
@@ -94,11 +128,6 @@ def _places(ids: list[Id], path: Path, what: str) -> dict[Id, int]:
         repeated = next(each for place, each in enumerate(ids) if places[each] != place)
         raise DataError(f"{path} gives the {what} id {repeated!r} twice, so its annotations are ambiguous.")
     return places
-
-
-def _unlisted_neighbour(annotations: list[Annotation], categories: list[Category]) -> bool:
-    """Whether annotations count classes from 0 while the categories count from 1."""
-    return [each.id for each in categories][:1] == [1] and any(each.category_id == 0 for each in annotations)
 
 
 def _declare(categories: list[Category], counts: np.ndarray, labels: Labels) -> np.ndarray:

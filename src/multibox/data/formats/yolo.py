@@ -19,7 +19,7 @@ def label_files(texts: Sequence[Path]) -> list[Path]:
     files = [path for path in texts if path.name.lower() not in NAME_LISTS and not _NOT_LABELS.fullmatch(path.name)]
     sample = files[:: max(1, len(files) // _SAMPLED_FILES)]
     in_labels_folder = bool(files) and "labels" in [part.lower() for part in files[0].parts[-3:-1]]
-    return files if in_labels_folder or any(map(_has_box_row, sample)) else []
+    return files if in_labels_folder or any(map(has_box_row, sample)) else []
 
 
 def read(files: Sequence[Path], class_list: ClassList | None) -> Labels:
@@ -33,7 +33,7 @@ def read(files: Sequence[Path], class_list: ClassList | None) -> Labels:
         except UnreadableError as error:
             labels.report(path, "unreadable_labels", str(error))
             continue
-        boxes = []
+        boxes, reported = [], len(labels.problems)
         for place, line in lines:
             fields = _fields(line)
             box = _box([number(field) for field in fields[1:]], bool(class_list and class_list.has_keypoints))
@@ -50,10 +50,12 @@ def read(files: Sequence[Path], class_list: ClassList | None) -> Labels:
                 boxes.append((fields[0], box, place))
             else:
                 labels.report(path, "bad_row", f"line {place} is not a class number and a box or polygon; skipped")
-        if boxes or not lines:  # a file of nothing but bad rows must not pass for a picture without objects
+        if boxes or not lines:
             owner = labels.add_picture(Entry((path.stem,), path))
             for name, box, place in boxes:
                 labels.add_box(owner, name, box, place)
+        else:  # nothing but bad rows must not pass for a picture without objects; the first says enough
+            del labels.problems[reported + 1 :]
     if class_list and used and min(used) > 0 and max(used) == len(names) and len(names) not in names:
         raise DataError(
             f"The labels in {labels.origin} use classes {min(used)} to {max(used)}, but {class_list.file} names 0 to "
@@ -76,7 +78,7 @@ def _box(values: list[float], has_keypoints: bool) -> tuple[float, ...] | None:
     return enclose(values[::2], values[1::2]) if len(values) >= 6 and len(values) % 2 == 0 else None
 
 
-def _has_box_row(path: Path) -> bool:
+def has_box_row(path: Path) -> bool:
     try:
         rows = (_fields(line) for _, line in read_lines(path)[:20])
         return any(len(row) >= 5 and all(isfinite(number(field)) for field in row[1:]) for row in rows)
