@@ -36,7 +36,7 @@ SAME_LABELS = {
     },
     "yolo": {
         "a.txt": "0 0.3 0.5 0.4 0.5 0.9\n\n1.0\t0.305 0.1 0.9 0.2 0.5 0.5\n",
-        "classes.txt": "Café\n猫\n\n",
+        "classes.txt": "My classes:\nCafé\n猫\n\n",
     },
     "yolo with commas": {"a.txt": "0,0.3,0.5,0.4,0.5\n1 0,6025 0,3 0,595 0,4", "x.yaml": "names:\n  1: 猫\n  0: Café"},
     "yolo with keypoints": {

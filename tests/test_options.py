@@ -73,3 +73,8 @@ def test_explain_draws_each_step(model, run, shapes, tmp_path, command):
     drawn = {path.stem: np.asarray(Image.open(path)) for path in tmp_path.iterdir()}
     assert set(drawn) == {"default-boxes", "matches", "negatives", "augmented", "nms"}
     assert all(each.std() > 20 for each in drawn.values())
+
+
+def test_explain_draws_default_boxes_without_data_or_weights(run, tmp_path, command):
+    assert command("explain", run / "model.onnx", "--out", tmp_path, "--json").json["input_size"] == [128, 128]
+    assert [path.name for path in tmp_path.iterdir()] == ["default-boxes.png"]

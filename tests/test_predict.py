@@ -12,6 +12,7 @@ from PIL import Image
 import multibox
 from multibox.errors import ModelError
 from multibox.geometry.boxes import iou
+from multibox.inference.drawing import draw_boxes
 from multibox.network.storage import read_tensors, write_tensors
 
 needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="OpenVINO is for x86-64")
@@ -150,3 +151,10 @@ def test_classes_and_agnostic_nms(detector, photo, run, command):
     agnostic = detector(photo, threshold=0.001, agnostic_nms=True)
     assert most_overlap(agnostic) <= detector.spec.selection.nms_iou < most_overlap(everything)
     assert agnostic.names[0] == name
+
+
+def test_captions_in_other_scripts_are_drawn_with_their_own_letters():
+    def drawn(caption):
+        return draw_boxes(np.zeros((60, 200, 3), np.uint8), np.array([[5, 30, 99, 55]]), [0], [caption]).tobytes()
+
+    assert len({drawn(caption) for caption in ("\u03bb\u03c9", "\u03c9\u03bb", "??", "\udcff\x00")}) == 4

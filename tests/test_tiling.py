@@ -70,7 +70,7 @@ def specks(folder, size, side):
 @pytest.mark.parametrize(
     ("size", "side", "expected"),
     [
-        ((800, 600), 200, ((288, 224), False, False)),
+        ((800, 600), 200, ((416, 320), False, False)),
         ((1200, 900), 20, ((960, 704), True, False)),
         ((3000, 2000), 24, ((1024, 1024), True, True)),
     ],

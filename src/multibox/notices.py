@@ -1,7 +1,10 @@
 """What multibox says while it works. It goes to standard error, through the `multibox` logger."""
 
 import logging
+import re
 import sys
+
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class _CurrentStderr(logging.Handler):
@@ -13,7 +16,7 @@ class _CurrentStderr(logging.Handler):
 
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that a file or class name cannot steer the terminal."""
-    return "".join(c if c == "\n" or (c >= " " and not "\x7f" <= c <= "\x9f") else ascii(c)[1:-1] for c in text)
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 log = logging.getLogger("multibox")

@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,6 +13,7 @@ from typer import Argument, Option
 
 import multibox
 from multibox.cli import options as o
+from multibox.cli import tables
 from multibox.errors import MultiboxError, UsageError
 from multibox.notices import log, printable
 
@@ -46,9 +48,7 @@ def _root(
 
 @app.command()
 def demo(
-    out: Annotated[Path, Option(help="The folder for the data, the model and the predictions.")] = Path(
-        "multibox-demo"
-    ),
+    out: Annotated[Path, Option(help="The folder for data, model and predictions.")] = Path("multibox-demo"),
     minutes: Annotated[float, Option(help="Time for drawing and training.")] = 1.5,
     overwrite: o.Overwrite = False,
     json_: o.Json = False,
@@ -72,7 +72,7 @@ def check(
 ) -> None:
     """Say what is in a data set, and what is wrong with it."""
     report = multibox.check(data, out=out, overwrite=overwrite, **o.data_options(locals()))
-    _show(report, json_, "print_check")
+    _show(report, json_, tables.print_check)
     raise typer.Exit(int(not report.usable))
 
 
@@ -272,20 +272,18 @@ def explain(
     explanation = multibox.explain(
         model, data=data, out=out, overwrite=overwrite, **keywords, **o.data_options(locals())
     )
-    _show(explanation, json_, "print_explanation")
+    _show(explanation, json_, tables.print_explanation)
 
 
-def _show(result: Any, as_json: bool, printer: str) -> None:
+def _show(result: Any, as_json: bool, print_for_people: Callable[[Any], None]) -> None:
     if as_json:
         print(json.dumps(result.to_dict()))
     else:
-        from multibox.cli import tables
-
-        getattr(tables, printer)(result)
+        print_for_people(result)
 
 
 def _show_scores(scores: "Scores", as_json: bool) -> None:
-    _show(scores, as_json, "print_scores")
+    _show(scores, as_json, tables.print_scores)
     raise typer.Exit(int(scores.unreadable > 0))
 
 

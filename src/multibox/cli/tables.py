@@ -3,11 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from multibox.notices import printable
 
 if TYPE_CHECKING:
@@ -28,23 +23,27 @@ _SCORES = {
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], total: Sequence[object] = ()) -> None:
+    from rich import box  # here, as `predict` prints no table and should start quickly
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=box.SIMPLE, show_edge=False, collapse_padding=True, pad_edge=False, show_footer=bool(total))
     for index, title in enumerate(header):
-        footer = _text(total[index]) if total else ""
-        table.add_column(_text(title), footer, justify="right" if index else "left", overflow="fold")
+        footer = Text(_text(total[index])) if total else ""
+        table.add_column(Text(_text(title)), footer, justify="right" if index else "left", overflow="fold")
     for row in rows:
-        table.add_row(*map(_text, row))
+        table.add_row(*(Text(_text(cell)) for cell in row))  # never markup, whatever a class is called
     console = Console()
     if not console.is_terminal:
         console.width = 200
     console.print(table)
 
 
-def _text(value: object) -> Text:
-    """Never markup, whatever a class is called."""
+def _text(value: object) -> str:
     if isinstance(value, int):
-        return Text(f"{value:,}")
-    return Text("-" if value is None else f"{value:.4f}" if isinstance(value, float) else printable(str(value)))
+        return f"{value:,}"
+    return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else printable(str(value))
 
 
 def print_check(report: "CheckReport") -> None:

@@ -16,9 +16,10 @@ _SIDE_STEP = 32
 _SMALL_QUANTILE = 0.1
 _COMFORTABLE_PIXELS, _LEAST_PIXELS = 24, 16  # the side of a small object that the finest map finds easily, and at all
 # Sides are those of a square of the same area.
-_SMALLEST_SIDE, _LARGEST_SIDE = 256, 1024
-_SIDE_IN_FIVE_MINUTES = 448
-_CROP_SHARE = 0.8  # of the affordable side
+_USUAL_SIDES, _LARGEST_SIDE = (256, 352), 1024
+_SIDE_IN_FIVE_MINUTES, _CROP_IN_FIVE_MINUTES = 580, 352
+# Two cores train on this many pixels a minute. What is left after enough epochs is better spent on resolution.
+_PIXELS_A_MINUTE, _ENOUGH_EPOCHS = 7.5e8, 100
 
 
 def choose_input(target: Input, samples: Sequence[Sample], minutes: float | None) -> Input:
@@ -27,31 +28,32 @@ def choose_input(target: Input, samples: Sequence[Sample], minutes: float | None
     It grows until small objects are comfortable or the budget is reached, but always until they can be found at all.
     Past the largest input, pictures are tiled.
     """
+    usual = np.clip(sqrt((minutes or 5) * _PIXELS_A_MINUTE / (_ENOUGH_EPOCHS * len(samples))), *_USUAL_SIDES)
     samples = representative(samples)
     pictures = np.array([sample.size_wh for sample in samples], float)
     aspect = float(np.exp(np.log(pictures[:, 0] / pictures[:, 1]).mean()).clip(1 / 4, 4))
     own_side = float(np.median(np.sqrt(pictures.prod(1))))
     small = float(np.quantile(object_shares(samples), _SMALL_QUANTILE))
-    side = max(min(_COMFORTABLE_PIXELS / small, _affordable_side(minutes)), _SMALLEST_SIDE)
-    side = max(min(side, max(own_side, _SMALLEST_SIDE / 2)), min(_LEAST_PIXELS / small, 2 * own_side))
+    side = max(min(_COMFORTABLE_PIXELS / small, _for_budget(_SIDE_IN_FIVE_MINUTES, minutes)), float(usual))
+    side = min(side, max(own_side, _USUAL_SIDES[0] / 2))  # enlarging adds no detail...
+    side = max(side, min(_LEAST_PIXELS / small, 2 * own_side))  # ...but it does give tiny objects cells of their own
     tiled = side > 1.25 * _LARGEST_SIDE
     width, height = _rounded(min(side, _LARGEST_SIDE), 1 if tiled else aspect)
     return replace(target, width=width, height=height, tiled=tiled, trained_scale=tiled * side / own_side)
 
 
 def choose_crop(target: Input, samples: Sequence[Sample], minutes: float | None) -> tuple[int, int] | None:
-    """The windows to train on, where the budget cannot afford the whole input and the objects do not need it."""
-    affordable = _affordable_side(minutes)
+    """The windows to train on, where the input is large and the objects do not need all of it."""
     large = np.quantile(object_sizes(representative(samples), target).max(1), 1 - _SMALL_QUANTILE)
-    side = max(_CROP_SHARE * affordable, 2 * float(large))
-    if sqrt(target.width * target.height) < 1.2 * max(side, affordable):
+    side = max(_for_budget(_CROP_IN_FIVE_MINUTES, minutes), 1.8 * float(large))
+    if sqrt(target.width * target.height) < max(1.2 * side, _USUAL_SIDES[1]):
         return None
     width, height = _rounded(side, 1)
     return min(width, target.width), min(height, target.height)
 
 
-def _affordable_side(minutes: float | None) -> float:
-    return min(_SIDE_IN_FIVE_MINUTES * ((minutes or 5) / 5) ** 0.2, _LARGEST_SIDE)
+def _for_budget(side_in_five_minutes: float, minutes: float | None) -> float:
+    return min(side_in_five_minutes * ((minutes or 5) / 5) ** 0.2, _LARGEST_SIDE)
 
 
 def with_trained_scale(target: Input, samples: Sequence[Sample]) -> Input:

@@ -34,8 +34,8 @@ class Augmentation(Record, frozen=True):
     crop_aspect: Range = (0.5, 2.0)
     crop_tries: Count = 50
     # The jitter framing: near to how the picture is placed for predicting.
-    zoom: Range = (0.65, 1.5)
-    stretch: Positive = 1.25
+    zoom: Range = (0.5, 1.5)
+    stretch: Positive = 1.45
     shift: Fraction = 0.1
     mosaic_probability: Fraction = 0.0
     focus: Fraction = 0.0  # the chance that a window is put over an object, of a class picked evenly

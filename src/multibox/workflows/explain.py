@@ -1,14 +1,16 @@
 """What a model is made of, and pictures of what it does with some data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 
-from multibox.data.dataset import Dataset, label_map
+from multibox.data.dataset import Dataset, Mark, Sample, label_map
 from multibox.data.sizing import representative
 from multibox.errors import DataError, UsageError
 from multibox.files import StrPath, refuse_existing
@@ -63,49 +65,53 @@ def explain(
     overwrite: bool = False,
     **data_options: Any,
 ) -> Explanation:
-    """Describe a saved model or a preset. With `data`, also draw each step into the folder `out`."""
-    if out and not data:
-        raise UsageError("--out is for the pictures, which are drawn on your data. Pass --data too.")
-    targets = {name: Path(out or "multibox-explain", f"{name}.png") for name in explain_pictures.NAMES}
-    refuse_existing(targets.values() if data else (), overwrite)
-    dataset = open_dataset(data, data_options) if data else None
-    samples = dataset.splits.get("train", dataset.samples) if dataset else []
-    if dataset and not any(len(sample.labels) for sample in samples):
-        raise DataError("The data has no usable boxes to draw.")
-    values = {"model.network.backbone": backbone, **size_settings(size), **(settings or {})}
+    """Describe a saved model or a preset. The folder `out` gets its default boxes, and with `data` every step."""
+    names = explain_pictures.NAMES if data else explain_pictures.NAMES[:1] if out else ()
+    targets = [Path(out or "multibox-explain", f"{name}.png") for name in names]
+    refuse_existing(targets, overwrite)
     is_preset = model is None or model in PRESETS
-    given = gather(Path(config) if config else None, {"preset": model if is_preset else None, **values})
+    values = {"preset": model if is_preset else None, "model.network.backbone": backbone, **size_settings(size)}
+    given = gather(Path(config) if config else None, {**values, **(settings or {})})
+    saved = None
     if model is not None and not is_preset:
         if given:
             raise UsageError("A saved model's design is fixed. Settings apply to a preset only.")
-        network = load_network(model) if data or model_files(locate(model))[0] else SSD(load(model).spec)
-        chosen = resolve({}, network.spec)
-        chosen = fit_to_data(chosen, network.spec.classes, samples, network) if dataset else chosen
-    else:
-        chosen = fit_to_data(resolve(given), dataset.classes, samples, None) if dataset else resolve(given)
-        with torch.random.fork_rng([]):
-            torch.manual_seed(0)
-            network = SSD(chosen.spec)
-        if dataset:
+        # An .onnx file alone says what the layers are, which is enough without data.
+        saved = load_network(model) if data or model_files(locate(model))[0] else SSD(load(model).spec)
+    chosen, samples = resolve(given, saved.spec if saved else None), []
+    if data:
+        dataset = open_dataset(data, data_options)
+        classes = saved.spec.classes if saved else dataset.classes
+        samples = _labelled_samples(dataset, classes)
+        chosen = fit_to_data(chosen, classes, samples, saved)
+        if not saved:
             log.info("A preset is untrained, so its negatives and detections are those of random weights.")
-    if dataset:
-        _draw(network, chosen.recipe, dataset, targets)
-    return _summarise(network)
-
-
-def _draw(network: SSD, recipe: Recipe, dataset: Dataset, targets: dict[str, Path]) -> None:
-    labels = label_map(dataset.classes, network.spec.classes)
-    known = [sample.relabelled(labels) for sample in dataset.splits.get("train", dataset.samples)]
-    if not any(len(sample.labels) for sample in known):
-        raise DataError("The data has no box of a class that the model knows. --rename OLD=NEW matches their names.")
-    samples = representative(known)
-    scene = explain_pictures.Scene(network, recipe, min(samples, key=lambda sample: abs(len(sample.labels) - 3)))
-    augmented = explain_pictures.augmented(network, recipe, samples)
-    pictures = scene.default_boxes(), scene.matches(), scene.negatives(), augmented, scene.nms()
-    for path, picture in zip(targets.values(), pictures, strict=True):
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        network = saved or SSD(chosen.spec)
+    for path, picture in zip(targets, _pictures(network, chosen.recipe, samples), strict=False):
         path.parent.mkdir(parents=True, exist_ok=True)
         picture.save(path)
         log.info("Wrote %s", path)
+    return _summarise(network)
+
+
+def _labelled_samples(dataset: Dataset, classes: Sequence[str]) -> list[Sample]:
+    labels = label_map(dataset.classes, classes)
+    samples = [sample.relabelled(labels) for sample in dataset.splits.get("train", dataset.samples)]
+    if not any((sample.marks != Mark.CROWD).any() for sample in samples):
+        raise DataError("The data has no box of a class that the model knows. --rename OLD=NEW matches their names.")
+    return list(representative(samples))
+
+
+def _pictures(network: SSD, recipe: Recipe, samples: Sequence[Sample]) -> Iterator[Image.Image]:
+    """In the order of their names."""
+    if not samples:
+        yield explain_pictures.default_boxes(network, np.zeros((*network.spec.input.size_wh[::-1], 3), np.uint8))
+        return
+    scene = explain_pictures.Scene(network, recipe, min(samples, key=lambda sample: abs(len(sample.labels) - 3)))
+    yield from (explain_pictures.default_boxes(network, scene.pixels), scene.matches(), scene.negatives())
+    yield from (explain_pictures.augmented(network, recipe, samples), scene.nms())
 
 
 def _summarise(network: SSD) -> Explanation:

@@ -25,7 +25,7 @@ from multibox.training.targets import IGNORED, Targets
 NAMES = ("default-boxes", "matches", "negatives", "augmented", "nms")
 _PANEL = 300
 _GREEN, _VIOLET, _ORANGE, _CYAN = range(4)
-_MOST_OBJECTS, _MOST_BOXES = 6, 150
+_MOST_OBJECTS, _MOST_BOXES, _FEW = 6, 150, 3
 
 
 class Scene:
@@ -43,18 +43,6 @@ class Scene:
             self.offsets, self.logits = model(torch.from_numpy(self.pixels[None]).permute(0, 3, 1, 2))
         self.owners = MultiBoxLoss(model, recipe.matching, recipe.loss).match(self.offsets, self.logits, self.targets)
 
-    def default_boxes(self) -> Image.Image:
-        """For each map, a dot on every cell and the boxes of the middle one."""
-        panels, start = [], 0
-        for each in self.spec.maps:
-            cells = self.priors[start : start + each.box_count].reshape(each.rows, each.columns, -1, 4)
-            start += each.box_count
-            y, x = (np.mgrid[: each.rows, : each.columns].reshape(2, -1) + 0.5) * np.c_[list(each.step_xy[::-1])]
-            dots = np.stack([x, y, x, y], 1) + np.array([-0.5, -0.5, 1, 1]) / _scale(self.pixels)
-            picture = _panel(self.pixels // 2, (dots, _CYAN), (cells[each.rows // 2, each.columns // 2], _ORANGE))
-            panels.append((f"{each.columns}x{each.rows} cells, {len(each.shapes_wh)} boxes each", picture))
-        return contact_sheet(panels, 3 if len(panels) != 4 else 4)
-
     def matches(self) -> Image.Image:
         panels = []
         for index in np.flatnonzero(self.targets.labels[0] >= 0)[:_MOST_OBJECTS]:
@@ -62,7 +50,7 @@ class Scene:
             name = self.spec.classes[self.targets.labels[0, index]]
             caption = f"{name}: {len(mine)} positive, best IoU {iou(mine, box).max(initial=0):.2f}"
             panels.append((caption, _panel(self.pixels, (mine, _ORANGE), (box[None], _GREEN))))
-        return contact_sheet(panels, 3 if len(panels) != 4 else 4)
+        return contact_sheet(panels)
 
     def negatives(self) -> Image.Image:
         labels = labels_of(self.owners, self.targets, self.model.coder.priors_xyxy)
@@ -94,13 +82,26 @@ class Scene:
         )
 
 
+def default_boxes(model: SSD, pixels: np.ndarray) -> Image.Image:
+    """For each map, a dot on every cell and the boxes of the middle one."""
+    panels, start = [], 0
+    for each in model.spec.maps:
+        cells = model.coder.priors_xyxy.numpy()[start : start + each.box_count].reshape(each.rows, each.columns, -1, 4)
+        start += each.box_count
+        y, x = (np.mgrid[: each.rows, : each.columns].reshape(2, -1) + 0.5) * np.c_[list(each.step_xy[::-1])]
+        dots = np.stack([x, y, x, y], 1) + np.array([-1, -1, 1, 1]) / _scale(pixels)
+        picture = _panel(pixels // 2, (dots, _CYAN), (cells[each.rows // 2, each.columns // 2], _ORANGE))
+        panels.append((f"{each.columns}x{each.rows} cells, {len(each.shapes_wh)} boxes each", picture))
+    return contact_sheet(panels)
+
+
 def augmented(model: SSD, recipe: Recipe, samples: Sequence[Sample]) -> Image.Image:
     """The start of the first batch."""
     batch = Batches(samples, model.spec.input, replace(recipe, batch=8)).batch(0)
     panels = []
     for name, pixels, boxes, labels in zip(batch.names, batch.pixels, *batch.targets, strict=True):
         panels.append((name, _panel(pixels.numpy(), (boxes[labels >= 0].numpy(), labels[labels >= 0].numpy()))))
-    return contact_sheet(panels, 4)
+    return contact_sheet(panels)
 
 
 def _scale(pixels: np.ndarray) -> float:
@@ -114,5 +115,7 @@ def _panel(
     scale = _scale(pixels)
     pixels = resize(pixels, (round(pixels.shape[1] * scale), round(pixels.shape[0] * scale)))
     for boxes, colours in layers:
-        pixels = draw_boxes(pixels, boxes * scale, np.broadcast_to(colours, len(boxes)), captions, 1)
+        pixels = draw_boxes(
+            pixels, boxes * scale, np.broadcast_to(colours, len(boxes)), captions, 2 if len(boxes) <= _FEW else 1
+        )
     return Image.fromarray(pixels)

@@ -138,6 +138,7 @@ def _declare(categories: list[Category], counts: np.ndarray, labels: Labels) -> 
         is_parent = any(other.supercategory == category.name for other in categories if other is not category)
         is_filler = str(category.id) == "0" and (category.supercategory == "none" or "background" in str(category.name))
         if counts[place] or not (is_parent or is_filler):
-            label_of[place] = labels.label_of(str(category.name))
-            labels.category_ids.setdefault(class_name(str(category.name)), category.id)
+            name = class_name(str(category.name)) or str(category.id)
+            label_of[place] = labels.label_of(name)
+            labels.category_ids.setdefault(name, category.id)
     return label_of

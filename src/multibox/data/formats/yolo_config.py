@@ -29,7 +29,8 @@ def is_config(path: Path) -> bool:
 def read_config(path: Path) -> ClassList | None:
     """The class list in `path`, or None for a YAML file about something else."""
     if path.suffix.lower() not in (".yaml", ".yml"):
-        return ClassList(path, dict(enumerate(class_name(line) for _, line in read_lines(path))))
+        lines = [line for _, line in read_lines(path) if not line.startswith("# ") and not line.endswith(":")]
+        return ClassList(path, dict(enumerate(map(class_name, lines))))  # a comment or a heading would shift them
     try:
         # This loader builds nothing but strings, lists and dicts, so a class called `no` or `1` stays a name.
         document = yaml.load(read_text(path), yaml.BaseLoader)
