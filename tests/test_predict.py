@@ -158,3 +158,20 @@ def test_captions_in_other_scripts_are_drawn_with_their_own_letters():
         return draw_boxes(np.zeros((60, 200, 3), np.uint8), np.array([[5, 30, 99, 55]]), [0], [caption]).tobytes()
 
     assert len({drawn(caption) for caption in ("\u03bb\u03c9", "\u03c9\u03bb", "??", "\udcff\x00")}) == 4
+
+
+def test_a_stream_may_be_fed_one_buffer_again_and_again(detector, shapes):
+    paths = sorted((shapes / "val").glob("*.jpg"))
+
+    def camera():
+        buffer = np.empty((128, 128, 3), np.uint8)
+        for path in paths:
+            with Image.open(path) as picture:
+                buffer[:] = picture
+                yield buffer
+            with Image.open(path) as picture:
+                yield picture
+
+    assert [found.names for found in detector.stream(camera())] == [
+        detector(path).names for path in paths for _ in "ab"
+    ]

@@ -130,6 +130,7 @@ def test_nothing_is_overwritten(run, few_shapes, tmp_path, command):
         (["--backbone", "hf-hub:someone/something"], "timm"),
         (["--train-split", "nonsense"], "train, val"),
         (["--set", "recipe.solver.rat=1"], "`rat`"),
+        (["--set", "recipe.batch=1"], "at least 2"),
         (["--device", "nonsense"], "cpu"),
         (["--config", "absent.toml"], "absent.toml"),
     ],

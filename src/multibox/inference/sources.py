@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from PIL import Image
 
 from multibox.data.folders import visible_files
 from multibox.data.pictures import SUFFIXES, PictureSource
-from multibox.errors import DataError, PictureError, naming_missing_extras
+from multibox.errors import DataError, MissingExtraError, PictureError, naming_missing_extras
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".wmv"})
 
@@ -56,8 +57,14 @@ def expand(sources: Source | Iterable[Source], stride: int = 1) -> Iterator[Item
         elif isinstance(source, str | os.PathLike) and Path(source).is_dir():
             yield from expand(media_in(Path(source)), stride)
         else:
-            # Cameras refill one buffer, and a stream reads ahead.
-            yield source.copy() if isinstance(source, np.ndarray) else source
+            yield _detached(source)
+
+
+def _detached(source: PictureSource) -> PictureSource:
+    """A stream reads ahead, on other threads, while the caller may refill an array or close a picture."""
+    with suppress(OSError):  # reading it will name the damage
+        return source.copy() if isinstance(source, np.ndarray | Image.Image) else source
+    return source
 
 
 def media_in(folder: Path) -> list[Path]:
@@ -68,11 +75,11 @@ def media_in(folder: Path) -> list[Path]:
 
 
 def _frames(source: Any, stride: int) -> Iterator[Frame | PictureError]:
-    with naming_missing_extras("Video"):
-        from multibox.inference import video
     try:
+        with naming_missing_extras(f"The video {public_name(source)}"):
+            from multibox.inference import video
         yield from (
             video.live_frames(source, stride) if is_live(source) else video.file_frames(os.fspath(source), stride)
         )
-    except PictureError as error:
-        yield error
+    except (PictureError, MissingExtraError) as error:
+        yield PictureError(str(error))

@@ -65,6 +65,8 @@ def resolve(given: Table, base: ModelSpec | None = None) -> Settings:
     settings = Settings(both.model, both.recipe, given)
     if sum(getattr(settings.recipe, name) is not None for name in _BUDGETS) > 1:
         raise UsageError("Give one budget: minutes, epochs or iterations.")
+    if settings.recipe.batch < 2 and settings.spec.network.extra_style == "separable":
+        raise UsageError("This model has batch norms, which need a recipe.batch of at least 2.")
     augmentation = settings.recipe.augmentation
     if augmentation.crop and (augmentation.framing, settings.spec.default_boxes.kind) != ("jitter", "fitted"):
         raise UsageError("Training on crops needs the jitter framing and fitted default boxes, as `mobile` has.")

@@ -86,7 +86,7 @@ def settle_recipe(
         fitted = planning.fit_batch(recipe, pictures)
         recipe = replace(fitted, solver=recipe.solver) if settings.is_given("recipe.solver.rate") else fitted
     if recipe.minutes:
-        budget = f"{recipe.minutes:g} minutes"
+        budget = f"{recipe.minutes:g} min"
     elif recipe.iterations:
         seconds = recipe.iterations * recipe.batch * recipe.accumulate / speed
         budget = f"{recipe.iterations} iterations, about {clock_time(seconds)}"
