@@ -43,7 +43,8 @@ def few_shapes(tmp_path_factory):
 def run(shapes, tmp_path_factory):
     """A run folder, really trained."""
     folder = tmp_path_factory.mktemp("run")
-    multibox.train(shapes, folder, epochs=16, size=128, settings=FROM_SCRATCH)
+    mild = {"recipe.augmentation.mosaic_probability": 0, "recipe.augmentation.zoom": [0.8, 1.25]}  # learns sooner
+    multibox.train(shapes, folder, epochs=24, size=128, settings=FROM_SCRATCH | mild)
     return folder
 
 

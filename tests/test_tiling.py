@@ -86,10 +86,10 @@ def test_crops_show_objects_at_the_scale_of_the_tiles(tmp_path):
     samples, recipe = specks(tmp_path, (3000, 2000), 24), RECIPES["mobile"]
     target, crop = choose_input(preset("mobile").input, samples, 5), (352, 320)
     batch = Batches(
-        samples, target, replace(recipe, augmentation=replace(recipe.augmentation, crop=crop, focus=1))
+        samples, target, replace(recipe, augmentation=replace(recipe.augmentation, crop=crop, focus=1, zoom=(1, 1)))
     ).batch(0)
     assert batch.pixels.shape[1:3] == crop[::-1]
-    assert area(batch.targets.boxes_xyxy[batch.targets.labels >= 0]).median().sqrt() == pytest.approx(16, rel=0.25)
+    assert area(batch.targets.boxes_xyxy[batch.targets.labels >= 0]).median().sqrt() == pytest.approx(16, rel=0.1)
 
 
 def test_a_model_trained_on_crops_tiles_by_default(tmp_path):
