@@ -11,18 +11,58 @@ from PIL import Image
 
 import multibox
 from multibox.errors import ModelError
+from multibox.exchange.onnx_export import save_model
 from multibox.geometry.boxes import iou
 from multibox.inference.drawing import draw_boxes
-from multibox.network.storage import read_tensors, write_tensors
+from multibox.inference.engines.pytorch import candidates
+from multibox.network.storage import load_weights, read_tensors, write_tensors
+from multibox.training.rounding import round_to_bfloat16
 
 needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="OpenVINO is for x86-64")
 
 
-@pytest.mark.parametrize("engine", ["onnxruntime", pytest.param("openvino", marks=needs_openvino)])
-def test_engines_score_as_float32_pytorch_does(run, shapes, engine):
+@pytest.mark.parametrize(
+    ("engine", "room"), [("onnxruntime", 0.001), pytest.param("openvino", 0.003, marks=needs_openvino)]
+)
+def test_engines_score_as_float32_pytorch_does(run, shapes, engine, room):
     expected = multibox.evaluate(multibox.load(run, engine="torch", device="cpu"), shapes)
     assert expected.ap50 > 0.5
-    assert multibox.evaluate(multibox.load(run, engine=engine), shapes).ap == pytest.approx(expected.ap, abs=0.001)
+    assert multibox.evaluate(multibox.load(run, engine=engine), shapes).ap == pytest.approx(expected.ap, abs=room)
+
+
+@needs_openvino
+def test_a_light_model_runs_in_bfloat16_only_if_its_filters_lose_nothing(run, tmp_path):
+    model = load_weights(run / "model.safetensors")
+    pixels = torch.randint(256, (1, 3, 128, 128), dtype=torch.uint8)
+    round_to_bfloat16(model)
+    expected = model(pixels)
+    round_to_bfloat16(model)
+    torch.testing.assert_close(model(pixels), expected, rtol=0, atol=1e-3)
+    save_model(model, tmp_path)
+    assert not multibox.load(tmp_path, engine="openvino").engine._needs_float32
+
+    graph = onnx.load(tmp_path / "model.onnx")
+    first = next(node.input[1] for node in graph.graph.node if node.op_type == "Conv")
+    (filters,) = (each for each in graph.graph.initializer if each.name == first)
+    filters.raw_data = (onnx.numpy_helper.to_array(filters) * np.float32(1.001)).tobytes()
+    onnx.save(graph, tmp_path / "model.onnx")
+    assert multibox.load(tmp_path, engine="openvino").engine._needs_float32
+
+
+@pytest.mark.parametrize("threshold", [0.05, 0.4, 1])
+def test_thinning_on_the_device_changes_no_detection(run, shapes, monkeypatch, threshold):
+    detector = multibox.load(run, engine="torch")
+    whole = detector.engine.run
+    monkeypatch.setattr(detector.engine, "run", lambda pixels, *_: whole(pixels))
+    expected = [(each.to_dict(), each.best_score) for each in detector.stream(shapes / "val", threshold)]
+
+    def thinned(pixels, _, floor):
+        boxes, scores = candidates(*map(torch.from_numpy, whole(pixels)), floor)
+        assert boxes.shape[1] < sum(each.box_count for each in detector.spec.maps) / 2
+        return boxes.numpy(), scores.numpy()
+
+    monkeypatch.setattr(detector.engine, "run", thinned)
+    assert [(each.to_dict(), each.best_score) for each in detector.stream(shapes / "val", threshold)] == expected
 
 
 @needs_openvino

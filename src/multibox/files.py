@@ -9,6 +9,11 @@ from multibox.errors import UsageError
 StrPath = str | os.PathLike[str]
 
 
+def absolute(path: StrPath) -> Path:
+    """One spelling for a path, with links left as they are."""
+    return Path(os.path.normpath(Path(path).expanduser().absolute()))
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace `path` whole or not at all, even if the process dies or the disk fills."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -38,6 +38,11 @@ class Sample:
     def size_wh(self) -> tuple[int, int]:
         return self.width, self.height
 
+    @property
+    def has_objects(self) -> bool:
+        """Whether there is anything to learn but background: crowds are only ignored."""
+        return bool((self.marks != Mark.CROWD).any())
+
     def relabelled(self, new_labels: np.ndarray) -> "Sample":
         """A copy whose label `i` is `new_labels[i]`, without the objects for which that is negative."""
         labels = new_labels[self.labels]

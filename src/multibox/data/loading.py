@@ -19,7 +19,7 @@ from multibox.data.pictures import MAX_MEGAPIXELS
 from multibox.data.split_names import EVERYTHING
 from multibox.data.splits import assign, in_order
 from multibox.errors import DataError, UsageError
-from multibox.files import StrPath
+from multibox.files import StrPath, absolute
 
 _AGREEMENT = 1.5  # pixels: converters round, and some count from 1
 
@@ -62,8 +62,8 @@ def load_dataset(
     options = options or DataOptions()
     if options.format not in (None, *FORMATS):
         raise UsageError(f"There is no label format called {options.format!r}. Choose one of: {', '.join(FORMATS)}.")
-    paths = [_absolute(each) for each in ([data] if isinstance(data, str | os.PathLike) else data)]
-    images = _absolute(options.images) if options.images else None
+    paths = [absolute(each) for each in ([data] if isinstance(data, str | os.PathLike) else data)]
+    images = absolute(options.images) if options.images else None
     findings = [discover(path, options.format, options.max_label_gigabytes) for path in dict.fromkeys(paths)]
     joined = [join(each, images, options.max_megapixels, labels_only) for each in findings]
     sources = list({id(each.source): each.source for part in joined for each in part}.values())
@@ -84,10 +84,6 @@ def load_dataset(
     if not labels_only:
         dataset.problems += audit(dataset, str(paths[0]))
     return dataset
-
-
-def _absolute(path: StrPath) -> Path:
-    return Path(os.path.normpath(Path(path).expanduser().absolute()))
 
 
 def _classes(sources: Sequence[Labels], options: DataOptions) -> tuple[str, ...]:

@@ -70,7 +70,7 @@ def _rounded(side: float, aspect: float) -> tuple[int, int]:
 
 def representative(samples: Sequence[Sample]) -> Sequence[Sample]:
     """An even sample of the pictures that have objects."""
-    labelled = [sample for sample in samples if (sample.marks != Mark.CROWD).any()]
+    labelled = [sample for sample in samples if sample.has_objects]
     return labelled[:: ceil(len(labelled) / _MOST_SAMPLES)]
 
 

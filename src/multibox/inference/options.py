@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from multibox.data.pictures import MAX_MEGAPIXELS
 from multibox.errors import UsageError
+from multibox.spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -26,3 +27,6 @@ class Options:
             raise UsageError(f"The limit on detections must be at least 1, and is {self.max_detections}.")
         if isinstance(self.classes, str):
             object.__setattr__(self, "classes", (self.classes,))
+
+    def least_score(self, spec: ModelSpec) -> float:
+        return spec.selection.threshold if self.threshold is None else self.threshold

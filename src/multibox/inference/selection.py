@@ -30,7 +30,7 @@ def select(
 ) -> Selected:
     """Threshold first, as it leaves little for the rest to do; then source pixels, and NMS."""
     rules = spec.selection
-    threshold = rules.threshold if options.threshold is None else options.threshold
+    threshold = options.least_score(spec)
     limit = options.max_detections or rules.max_detections
     if options.classes:
         scores = scores * _wanted(spec, options)

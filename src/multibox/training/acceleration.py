@@ -5,7 +5,6 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
 from typing import Any, TypeGuard
 
 import torch
@@ -14,6 +13,7 @@ from torch.nn import functional
 
 from multibox.network.ssd import SSD
 from multibox.training.recipe import Recipe
+from multibox.training.tracing import is_norm, norm_scale, trace
 
 _PROBE_SIDE = 128
 # glibc's mallopt parameters: number, value while training, default.
@@ -40,9 +40,9 @@ def reusing_memory() -> Iterator[None]:
 def prepare_for_training(model: SSD, recipe: Recipe, cpu_bfloat16: bool) -> None:
     """Freeze what the recipe freezes, and reroute slow layers. The model then serves for training only."""
     example = torch.linspace(-1, 1, 3 * _PROBE_SIDE**2, device=model.mean.device).view(1, 3, _PROBE_SIDE, -1)
-    widths, norm_of = _trace(model.backbone.eval(), example)
+    widths, norm_of = trace(model.backbone.eval(), example)
     early = {layer for layer, width in widths.items() if width * recipe.frozen_stride >= _PROBE_SIDE}
-    fixed_norms = {each for each in widths if _is_norm(each) and (recipe.frozen_norms or each in early)}
+    fixed_norms = {each for each in widths if is_norm(each) and (recipe.frozen_norms or each in early)}
     for layer in widths:
         if layer in early or (recipe.frozen_depthwise and _is_depthwise(layer)):
             layer.requires_grad_(False)
@@ -55,38 +55,10 @@ def prepare_for_training(model: SSD, recipe: Recipe, cpu_bfloat16: bool) -> None
             vars(layer)["_conv_forward"] = partial(_depthwise_forward, layer)
 
 
-def _is_norm(layer: nn.Module) -> TypeGuard[nn.BatchNorm2d]:
-    return isinstance(layer, nn.BatchNorm2d) and layer.affine
-
-
 def _is_depthwise(layer: nn.Module) -> TypeGuard[nn.Conv2d]:
     if type(layer) is not nn.Conv2d or layer.dilation != (1, 1) or isinstance(layer.padding, str):
         return False
     return 1 < layer.groups == layer.in_channels == layer.out_channels and layer.padding_mode == "zeros"
-
-
-@torch.no_grad()
-def _trace(backbone: nn.Module, example: Tensor) -> tuple[dict[nn.Module, int], dict[nn.Conv2d, nn.BatchNorm2d]]:
-    """The output width of each convolution and batch norm, and the norm that directly follows each convolution."""
-    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
-    hooks = [
-        layer.register_forward_hook(lambda layer, inputs, output: calls.append((layer, inputs[0], output)))
-        for layer in backbone.modules()
-        if isinstance(layer, nn.Conv2d | nn.BatchNorm2d)
-    ]
-    backbone(example)
-    for hook in hooks:
-        hook.remove()
-    norm_of = {
-        first: second
-        for (first, _, output), (second, given, _) in pairwise(calls)
-        if type(first) is nn.Conv2d and _is_norm(second) and given is output
-    }
-    # Squeeze-and-excite layers work on a single cell, and belong with the map they rescale.
-    widths, width = {}, _PROBE_SIDE
-    for layer, _, output in calls:
-        widths[layer] = width = output.shape[-1] if output.shape[-1] > 1 else width
-    return widths, norm_of
 
 
 @torch.no_grad()
@@ -103,7 +75,7 @@ def _fold(backbone: nn.Module, example: Tensor, norm_of: dict[nn.Conv2d, nn.Batc
 
 
 def _folded_forward(convolution: nn.Conv2d, norm: Any, features: Tensor) -> Tensor:
-    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    scale = norm_scale(norm)
     centre = norm.running_mean if convolution.bias is None else norm.running_mean - convolution.bias
     return convolution._conv_forward(features, convolution.weight * scale.view(-1, 1, 1, 1), norm.bias - centre * scale)
 

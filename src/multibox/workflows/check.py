@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from multibox.data.audit import class_counts
-from multibox.data.dataset import Mark, Problem, Sample
+from multibox.data.dataset import Problem, Sample
 from multibox.data.loading import DataOptions, load_dataset
 from multibox.data.sizing import choose_input, object_sizes, representative
 from multibox.files import StrPath, refuse_existing
@@ -79,7 +79,7 @@ def check(data: Data, *, out: StrPath | None = None, overwrite: bool = False, **
     dataset = load_dataset(data, DataOptions(**data_options))
     splits = {name: _summary(samples, dataset.classes) for name, samples in dataset.splits.items()}
     objects, sizes, shapes = None, np.empty((0, 2)), np.empty((0, 2))
-    if any((sample.marks != Mark.CROWD).any() for sample in dataset.samples):
+    if any(sample.has_objects for sample in dataset.samples):
         samples = representative(dataset.samples)
         spec = _default_model(samples)
         sizes, shapes = object_sizes(samples, spec.input), np.concatenate([each.shapes_wh for each in spec.maps])

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from multibox.data.dataset import Dataset, Mark, Sample, label_map
+from multibox.data.dataset import Dataset, Sample, label_map
 from multibox.data.sizing import representative
 from multibox.errors import DataError, UsageError
 from multibox.files import StrPath, refuse_existing
@@ -99,7 +99,7 @@ def explain(
 def _labelled_samples(dataset: Dataset, classes: Sequence[str]) -> list[Sample]:
     labels = label_map(dataset.classes, classes)
     samples = [sample.relabelled(labels) for sample in dataset.splits.get("train", dataset.samples)]
-    if not any((sample.marks != Mark.CROWD).any() for sample in samples):
+    if not any(sample.has_objects for sample in samples):
         raise DataError("The data has no box of a class that the model knows. --rename OLD=NEW matches their names.")
     return list(representative(samples))
 

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from multibox.data.dataset import Id, Sample
 from multibox.errors import UsageError
-from multibox.files import refuse_existing, write_atomically
+from multibox.files import absolute, refuse_existing, write_atomically
 from multibox.inference.detections import Detections
 from multibox.inference.sources import is_live, is_video, public_name
 from multibox.notices import log
@@ -87,7 +87,7 @@ class Outputs:
         pictures = []
         for found in stream:
             source, size = str(found.source), (found.width, found.height)
-            sample = labelled.get(_absolute(source))
+            sample = labelled.get(absolute(source))
             picture = writers.PictureLabels(self._names[source], size, found.xyxy, found.labels, found.scores)
             if self._suffix:
                 writer = writers.voc_file if self.format == "voc" else writers.yolo_file
@@ -111,13 +111,9 @@ class Outputs:
         log.info("Wrote model-labelled %s labels to %s.", self.format, self.folder)
 
 
-def _absolute(path: str) -> Path:
-    return Path(os.path.normpath(Path(path).absolute()))
-
-
 def _names_below_common_folder(files: Sequence[str]) -> list[PurePosixPath]:
     """Namesakes from different folders keep those folders."""
-    paths = list(map(_absolute, files))
+    paths = list(map(absolute, files))
     depth = len(os.path.commonprefix([path.parent.parts for path in paths]))  # noqa: RUF071 - whole parts
     return [PurePosixPath(*(part.strip(":\\/") for part in path.parts[depth:])) for path in paths]
 

@@ -22,6 +22,7 @@ from multibox.report.progress import TrainingProgress, clock_time
 from multibox.training.budget import Budget
 from multibox.training.checkpoints import CHECKPOINT_FILE, EpochRow, Run, save_checkpoint
 from multibox.training.configuration import to_toml
+from multibox.training.rounding import round_to_bfloat16
 from multibox.training.trainer import Trainer
 from multibox.workflows.evaluate import detect_all
 
@@ -65,6 +66,8 @@ class RunFolder:
     def finish(self, last: EpochRow | None) -> None:
         """Save the averaged model. Without a `last` epoch the run was interrupted, and keeps its checkpoint."""
         model = self.trainer.average
+        if self.trainer.bfloat16:
+            round_to_bfloat16(model)
         if self.validation:
             samples, results, scores = self._score()
             threshold = best_threshold(Truth.of(samples), results) if self.run.chooses_threshold else None

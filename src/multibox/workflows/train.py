@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from multibox.data.dataset import Dataset, Mark, Sample
+from multibox.data.dataset import Dataset, Sample
 from multibox.data.splits import TrainingSplits, training_splits
 from multibox.errors import DataError, UsageError
 from multibox.files import StrPath, refuse_existing
@@ -127,7 +127,7 @@ def _begin(
     device: torch.device,
 ) -> _Start:
     splits = training_splits(dataset, train_split, val_split, settings.recipe.seed)
-    if not any((sample.marks != Mark.CROWD).any() for sample in splits.train):
+    if not any(sample.has_objects for sample in splits.train):
         raise DataError("The training pictures have no usable boxes. `multibox check` says what was dropped.")
     log.info("Training on %s.", splits.description)
     settings = fit_to_data(settings, dataset.classes, splits.train, start)

@@ -89,6 +89,10 @@ def number(text: str | None) -> float:
         return nan
 
 
+def is_yes(text: str) -> bool:
+    return text.lower() in ("1", "1.0", "true", "yes")
+
+
 def enclose(xs: Sequence[float], ys: Sequence[float]) -> tuple[float, ...]:
     """The box around some points."""
     if not xs or len(xs) != len(ys) or not isfinite(sum(xs) + sum(ys)):

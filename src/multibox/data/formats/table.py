@@ -9,7 +9,7 @@ from math import isfinite, isnan
 from pathlib import Path
 
 from multibox.data.dataset import Mark
-from multibox.data.formats.syntax import UnreadableError, number, read_text
+from multibox.data.formats.syntax import UnreadableError, is_yes, number, read_text
 from multibox.data.labels import Entry, Labels
 from multibox.data.split_names import exact_split
 
@@ -140,7 +140,7 @@ def _number_reader(rows: Iterable[tuple[int, Row]], separator: str, path: Path) 
 
 def _mark(row: Row) -> Mark:
     for role, mark in (("crowd", Mark.CROWD), ("difficult", Mark.DIFFICULT)):
-        if row.get(role, "").lower() in ("1", "1.0", "true", "yes"):
+        if is_yes(row.get(role, "")):
             return mark
     return Mark.PLAIN
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from multibox.data.dataset import Mark
-from multibox.data.formats.syntax import child_texts, children, number, tag
+from multibox.data.formats.syntax import child_texts, children, is_yes, number, tag
 from multibox.data.labels import Entry, Labels
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -22,5 +22,5 @@ def read(root: Any, path: Path, labels: Labels) -> None:
     for place, element in enumerate(children(root, "object"), 1):
         fields = child_texts(element)
         box = child_texts(next(children(element, "bndbox"), ()))
-        mark = Mark.DIFFICULT if fields.get("difficult", "").lower() in ("1", "1.0", "true", "yes") else Mark.PLAIN
+        mark = Mark.DIFFICULT if is_yes(fields.get("difficult", "")) else Mark.PLAIN
         labels.add_box(owner, fields.get("name", ""), [number(box.get(key)) for key in _CORNERS], place, mark)

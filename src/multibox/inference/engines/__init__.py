@@ -23,6 +23,9 @@ class Engine(Protocol):
     batch: int  # how many pictures at once suit a stream
     lanes: int  # how many batches at once suit a stream
 
-    def run(self, pixels: np.ndarray, streaming: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """RGB uint8 [N, H, W, 3] to float32 corners [N, P, 4] in input pixels and scores [N, P, classes]."""
+    def run(self, pixels: np.ndarray, streaming: bool = False, floor: float = 0) -> tuple[np.ndarray, np.ndarray]:
+        """RGB uint8 [N, H, W, 3] to float32 corners [N, P, 4] in input pixels and scores [N, P, classes].
+
+        An engine may leave out boxes with no score above `floor`, though never a picture's best.
+        """
         ...

@@ -34,7 +34,7 @@ class OnnxRuntimeEngine:
         self._opening = threading.Lock()
         self.spec = spec_from_json(self._sessions[False].get_modelmeta().custom_metadata_map.get(METADATA_KEY), path)
 
-    def run(self, pixels: np.ndarray, streaming: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def run(self, pixels: np.ndarray, streaming: bool = False, floor: float = 0) -> tuple[np.ndarray, np.ndarray]:
         with self._opening:
             if streaming not in self._sessions:  # each lane of a stream has one core
                 self._sessions[streaming] = open_session(self._path, 1)

@@ -1,8 +1,8 @@
 """OpenVINO: the fastest engine on x86-64.
 
-Where the CPU has bfloat16, a heavy model's convolutions use it, which halves their time. A light model stays in
-float32: it would gain under a millisecond, and its AP would move by up to 0.005. Either way OpenVINO keeps all that
-follows the last convolutions, and so the decoding of boxes, in float32.
+Where the CPU has bfloat16, convolutions use it, which nearly halves their time. The exception is a light model whose
+filters are not bfloat16 numbers already: rounding them would move its AP by up to 0.005. Either way OpenVINO keeps
+all that follows the last convolutions, and so the decoding of boxes, in float32.
 """
 
 import os
@@ -20,6 +20,7 @@ from multibox.machine import cache_folder, usable_cores
 from multibox.spec import METADATA_KEY, spec_from_json
 
 _CACHED_MODELS = 6
+_FOLDING_ERROR = 16  # in a float32's last place
 
 
 class OpenVinoEngine:
@@ -40,12 +41,12 @@ class OpenVinoEngine:
         steps.input().model().set_layout(openvino.Layout("NCHW"))
         self._model = steps.build()
         self.lanes = threads or usable_cores()
-        self._is_light = is_light(path)
+        self._needs_float32 = is_light(path) and not _has_bfloat16_filters(self._model)
         self._compiled: dict[bool, Any] = {}
         self._compiling = threading.Lock()
         self._idle: dict[bool, SimpleQueue] = {False: SimpleQueue(), True: SimpleQueue()}
 
-    def run(self, pixels: np.ndarray, streaming: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def run(self, pixels: np.ndarray, streaming: bool = False, floor: float = 0) -> tuple[np.ndarray, np.ndarray]:
         try:
             request = self._idle[streaming].get_nowait()
         except Empty:
@@ -60,12 +61,24 @@ class OpenVinoEngine:
         with self._compiling:
             if streaming not in self._compiled:
                 settings = {"INFERENCE_NUM_THREADS": self.lanes, "ENABLE_CPU_PINNING": False, **_cache_settings()}
-                if self._is_light:
+                if self._needs_float32:
                     settings["INFERENCE_PRECISION_HINT"] = "f32"
                 if streaming:
                     settings |= {"NUM_STREAMS": self.lanes, "ENABLE_HYPER_THREADING": True}
                 self._compiled[streaming] = self._core.compile_model(self._model, "CPU", settings)
             return self._compiled[streaming]
+
+
+def _has_bfloat16_filters(model: Any) -> bool:
+    for node in model.get_ops():
+        if node.get_type_name() == "Convolution":
+            filters = node.input_value(1).get_node()
+            if filters.get_type_name() != "Constant" or filters.get_element_type() != openvino.Type.f32:
+                return False
+            # Such a number's low 16 bits are zero, give or take the error of folding a batch norm in.
+            if ((filters.data.view(np.uint32) + _FOLDING_ERROR) & 0xFFFF > 2 * _FOLDING_ERROR).mean() > 0.1:
+                return False
+    return True
 
 
 def _cache_settings() -> dict[str, Any]:
