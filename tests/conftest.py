@@ -9,8 +9,11 @@ import torch
 import multibox
 from multibox.cli.app import main
 from multibox.data.shapes import draw_dataset
+from multibox.network.storage import read_tensors, save_weights
+from multibox.workflows import run_folder
 
 FROM_SCRATCH = {"recipe.pretrained": False}
+QUICK = {"epochs": 3, "size": 64, "device": "cpu", "settings": FROM_SCRATCH}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -56,6 +59,16 @@ def detector(run):
 @pytest.fixture(scope="session")
 def photo(shapes):
     return shapes / "test" / "test-0000.jpg"
+
+
+@pytest.fixture
+def without_export(monkeypatch):
+    """Exporting takes longer than these short runs, and has tests of its own."""
+    monkeypatch.setattr(run_folder, "save_model", lambda model, out: save_weights(model, out / "model.safetensors"))
+
+
+def weights(folder):
+    return read_tensors(folder / "model.safetensors")[0]
 
 
 class Outcome(NamedTuple):

@@ -1,32 +1,32 @@
 import csv
+import errno
 import shutil
 import signal
+import sys
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from conftest import FROM_SCRATCH
+from conftest import FROM_SCRATCH, QUICK, weights
 from labelling import write_picture, write_voc
 from msgspec.structs import replace
 
 import multibox
+from multibox.data.loading import load_dataset
+from multibox.data.shapes import CLASSES
 from multibox.errors import DataError, ModelError, UsageError
+from multibox.network.presets import preset
+from multibox.network.ssd import SSD
 from multibox.network.storage import load_weights, read_tensors
+from multibox.training import loop
+from multibox.training.batches import Batches
 from multibox.training.budget import Budget
+from multibox.training.feeding import from_processes, from_threads
 from multibox.training.planning import fit_batch
-from multibox.training.recipe import Recipe
+from multibox.training.recipe import RECIPES, Recipe, Solver
 from multibox.training.trainer import Trainer
-from multibox.workflows import run_folder
-
-QUICK = {"epochs": 3, "size": 64, "device": "cpu", "settings": FROM_SCRATCH}
-
-
-@pytest.fixture
-def without_export(monkeypatch):
-    """Exporting takes longer than these short runs, and has tests of its own."""
-    from multibox.network.storage import save_weights
-
-    monkeypatch.setattr(run_folder, "save_model", lambda model, out: save_weights(model, out / "model.safetensors"))
 
 
 def before_step(monkeypatch, action):
@@ -38,10 +38,6 @@ def before_step(monkeypatch, action):
         return step(self, batches, progress)
 
     monkeypatch.setattr(Trainer, "step", patched)
-
-
-def weights(folder):
-    return read_tensors(folder / "model.safetensors")[0]
 
 
 def test_a_run_leaves_its_files_and_a_chosen_threshold(run, detector):
@@ -92,6 +88,70 @@ def test_non_finite_steps_are_named_and_then_stop_the_run(few_shapes, tmp_path, 
         multibox.train(few_shapes, tmp_path, **QUICK | {"epochs": 9})
     assert "train-00" in capsys.readouterr().err
     assert all(tensor.isfinite().all() for tensor in read_tensors(tmp_path / "checkpoint.safetensors")[0].values())
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(few_shapes, tmp_path, monkeypatch, without_export):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(loop, "_LEAST_SECONDS_TO_CHECKPOINT", 0)
+        before_step(patch, lambda trainer: trainer.steps == 3 and patch.setattr("os.fsync", full))
+        multibox.train(few_shapes, tmp_path, **QUICK)
+    assert 1 <= read_tensors(tmp_path / "checkpoint.safetensors")[0]["steps"] <= 3
+    assert not list(tmp_path.glob(".*"))
+    assert multibox.train(few_shapes, tmp_path, resume=True).classes
+
+
+def test_a_resumed_time_budget_spends_what_is_left(few_shapes, tmp_path, monkeypatch, without_export):
+    clock = [0.0]
+    monkeypatch.setattr("multibox.training.budget.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    step = Trainer.step
+
+    def ten_minutes_a_step(trainer, batches, progress):
+        clock[0] += 600 * (tmp_path / "config.toml").exists()  # but not while the speed is being measured
+        if trainer.steps == 3 and progress:
+            signal.raise_signal(signal.SIGINT)
+        return step(trainer, batches, progress)
+
+    monkeypatch.setattr(Trainer, "step", ten_minutes_a_step)
+    with pytest.raises(KeyboardInterrupt):
+        multibox.train(few_shapes, tmp_path, **QUICK | {"epochs": None}, minutes=100, started=0)
+    clock[0] = 10**6
+    multibox.train(few_shapes, tmp_path, resume=True, device="cpu", minutes=1, started=clock[0])
+    assert clock[0] - 10**6 == 60 * 60
+
+
+@pytest.mark.parametrize("setting", [{"precision": "float16"}, {"compile": True}])
+def test_the_steps_meant_for_a_gpu_learn_as_the_plain_one_does(few_shapes, monkeypatch, setting):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
+    model, plain = SSD(preset("mobile", CLASSES, (64, 64))), replace(RECIPES["mobile"], precision="float32", batch=4)
+    plain = replace(plain, frozen_norms=False, frozen_stride=0, solver=Solver("sgd", rate=1e-6))
+    batch = Batches(load_dataset(few_shapes).samples, model.spec.input, plain).batch(0)
+    trainers = [Trainer(model, each, torch.device("cpu")) for each in (plain, replace(plain, **setting))]
+    if "compile" in setting:
+        trainers[1].compile()
+    for _ in range(12):  # float16 begins at a scale that overflows
+        assert (losses := trainers[1].step([batch], 0.5))
+    assert losses == pytest.approx(trainers[0].step([batch], 0.5), rel=0.2)
+    lengths = [each._live.class_predictors.layers[0][0].bias.grad.norm() for each in trainers]
+    assert lengths[1] == pytest.approx(lengths[0], rel=0.5)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Worker processes are forked")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_threads_and_processes_make_the_same_batches(few_shapes):
+    batches = Batches(load_dataset(few_shapes).samples, preset("mobile").input, RECIPES["mobile"])
+    orders = [(number, number > 2) for number in range(5)]
+    expected = [batches.batch(*order) for order in orders]
+    for made in (
+        from_threads(batches, orders, 0, False),
+        from_threads(batches, orders, 2, False),
+        from_processes(batches, iter(orders), 2, False),
+    ):
+        for batch, wanted in zip(made, expected, strict=True):
+            torch.testing.assert_close(batch[:2], wanted[:2], rtol=0, atol=0)
+            assert batch.names == wanted.names
 
 
 def test_three_pictures_one_class_and_500_boxes_train(tmp_path, without_export):
@@ -162,7 +222,8 @@ def test_a_short_budget_shrinks_the_batch():
     recipe = Recipe(batch=32, min_steps=1000, min_batch=2)
     assert [fit_batch(recipe, pictures).batch for pictures in (10**6, 9000, 10)] == [32, 8, 2]
     assert fit_batch(replace(recipe, batch=8, accumulate=4), 17000).accumulate == 2
-    assert fit_batch(recipe, 10**6) == recipe
+    assert fit_batch(recipe, 10**6) == fit_batch(recipe, 10**6, processes=4) == recipe
+    assert [fit_batch(RECIPES["mobile"], pictures, processes=8).batch for pictures in (10**6, 10)] == [128, 16]
     assert (fit_batch(recipe, 10).solver.rate, fit_batch(recipe, 10).solver.clip_norm) == (5e-4, 20)
 
 

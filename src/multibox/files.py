@@ -7,6 +7,11 @@ from pathlib import Path
 from multibox.errors import UsageError
 
 StrPath = str | os.PathLike[str]
+REPORT_FILE = "report.html"
+
+
+def path_list(paths: StrPath | Iterable[StrPath]) -> list[StrPath]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 def absolute(path: StrPath) -> Path:
@@ -26,6 +31,16 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def page_to_write(out: StrPath | None, name: str, overwrite: bool) -> Path | None:
+    """`out` itself if it names an HTML file, or else the file `name` in that folder."""
+    if out is None:
+        return None
+    path = Path(out).expanduser()
+    page = path if path.suffix.lower() in (".html", ".htm") else path / name
+    refuse_existing([page], overwrite)
+    return page
 
 
 def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:

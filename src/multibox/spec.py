@@ -141,6 +141,9 @@ class ModelSpec(Record, frozen=True):
         first = int(self.scores == "softmax")
         return [column for column in range(first, self.logit_count) if column not in self.unused_logits]
 
+    def describe(self) -> str:
+        return f"Model: {self.preset} on {self.network.backbone}, {self.input.width}x{self.input.height}"
+
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()
 

@@ -129,7 +129,9 @@ def evaluate(
     model: o.Model,
     data: o.Data,
     split: o.Split = None,
+    out: Annotated[Path | None, Option(help="An HTML file, or a folder for one, with curves and mistakes.")] = None,
     json_: o.Json = False,
+    overwrite: o.Overwrite = False,
     tile: o.Tile = None,
     engine: o.Engine = "auto",
     device: o.Device = "auto",
@@ -144,9 +146,8 @@ def evaluate(
 ) -> None:
     """Score a model on labelled pictures: COCO, VOC07 and VOC12."""
     detector = multibox.load(model, engine=engine, device=device, threads=threads)
-    scores = multibox.evaluate(
-        detector, data, split=split, tile=tile, max_detections=max_detections, **o.data_options(locals())
-    )
+    keywords: dict[str, Any] = {"split": split, "tile": tile, "max_detections": max_detections}
+    scores = multibox.evaluate(detector, data, out=out, overwrite=overwrite, **keywords, **o.data_options(locals()))
     _show_scores(scores, json_)
 
 

@@ -1,7 +1,6 @@
 """From the paths a user gives to one checked `Dataset`."""
 
 import gc
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,7 +18,7 @@ from multibox.data.pictures import MAX_MEGAPIXELS
 from multibox.data.split_names import EVERYTHING
 from multibox.data.splits import assign, in_order
 from multibox.errors import DataError, UsageError
-from multibox.files import StrPath, absolute
+from multibox.files import StrPath, absolute, path_list
 
 _AGREEMENT = 1.5  # pixels: converters round, and some count from 1
 
@@ -62,7 +61,7 @@ def load_dataset(
     options = options or DataOptions()
     if options.format not in (None, *FORMATS):
         raise UsageError(f"There is no label format called {options.format!r}. Choose one of: {', '.join(FORMATS)}.")
-    paths = [absolute(each) for each in ([data] if isinstance(data, str | os.PathLike) else data)]
+    paths = [absolute(each) for each in path_list(data)]
     images = absolute(options.images) if options.images else None
     findings = [discover(path, options.format, options.max_label_gigabytes) for path in dict.fromkeys(paths)]
     joined = [join(each, images, options.max_megapixels, labels_only) for each in findings]

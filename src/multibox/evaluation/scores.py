@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,14 @@ class Scores(ClassScores):
         return asdict(self)
 
 
+class Scored(NamedTuple):
+    """Scores, with the pictures and the detections that they came from."""
+
+    samples: Sequence[Sample]
+    results: Results
+    scores: Scores
+
+
 def score_results(
     samples: Sequence[Sample], results: Results, classes: Sequence[str], max_detections: int = coco.MAX_DETECTIONS
 ) -> Scores:
@@ -45,7 +53,7 @@ def score_results(
     objects = np.bincount(truth.labels[truth.marks == Mark.PLAIN], minlength=len(classes)).tolist()
     table = coco.average_precisions(truth, results, len(samples), len(classes), max_detections)
     table["voc07"], table["voc12"] = np.full((2, len(classes)), np.nan)
-    outcomes = voc.judge(truth, results)
+    outcomes = voc.claims(truth, results)
     for label in np.flatnonzero(objects):
         mine = results.labels == label
         _, hits = voc.hits_by_rank(outcomes[mine], results.scores[mine])

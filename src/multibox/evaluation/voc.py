@@ -6,12 +6,12 @@ from multibox.data.dataset import Mark
 from multibox.evaluation.tables import Results, Truth
 from multibox.geometry.boxes import iou
 
-HIT, FALSE_ALARM, IGNORED = 1, 0, -1
+FALSE_ALARM, IGNORED = -1, -2
 _LAST_PIXEL = np.array([0, 0, 1, 1])  # VOC counts both ends of a side
 
 
-def judge(truth: Truth, results: Results, threshold: float = 0.5) -> np.ndarray:
-    """HIT, FALSE_ALARM or IGNORED for each detection.
+def claims(truth: Truth, results: Results, threshold: float = 0.5) -> np.ndarray:
+    """For each detection the row of the object that it hits, or else FALSE_ALARM or IGNORED.
 
     A detection looks only at the object of its class that it overlaps most. The best-scoring one claims it.
     """
@@ -19,7 +19,8 @@ def judge(truth: Truth, results: Results, threshold: float = 0.5) -> np.ndarray:
     close = np.flatnonzero(overlap >= threshold)
     close = close[np.argsort(-results.scores[close], kind="stable")]
     outcomes = np.full(len(results.scores), FALSE_ALARM)
-    outcomes[close[np.unique(nearest[close], return_index=True)[1]]] = HIT
+    objects, first = np.unique(nearest[close], return_index=True)
+    outcomes[close[first]] = objects
     outcomes[close[truth.marks[nearest[close]] != Mark.PLAIN]] = IGNORED
     return outcomes
 
@@ -48,20 +49,28 @@ def hits_by_rank(outcomes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, 
     """The scores that count, best first, and the number of hits up to each."""
     order = np.argsort(-scores, kind="stable")
     order = order[outcomes[order] != IGNORED]
-    return scores[order], np.cumsum(outcomes[order] == HIT)
+    return scores[order], np.cumsum(outcomes[order] >= 0)
 
 
 def average_precisions(hits: np.ndarray, objects: int) -> tuple[float, float]:
     """VOC07's mean over eleven recalls, and VOC12's area under the curve."""
-    precision = hits / np.arange(1, len(hits) + 1)
-    envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
-    tenths = np.searchsorted(10 * hits, objects * np.arange(11))  # in integers, so that 3/10 is exactly reached
-    return float(envelope[tenths].mean()), float(envelope[:-1] @ np.diff(hits, prepend=0) / objects)
+    area = _envelope(hits) @ np.diff(hits, prepend=0) / objects
+    return float(precision_by_recall(hits, objects, 10).mean()), float(area)
+
+
+def precision_by_recall(hits: np.ndarray, objects: int, steps: int) -> np.ndarray:
+    """The best precision at or beyond each recall, from 0 to 1 in equal steps."""
+    ranks = np.searchsorted(steps * hits, objects * np.arange(steps + 1))  # in integers, to reach 3/10 exactly
+    return np.append(_envelope(hits), 0)[ranks]
+
+
+def _envelope(hits: np.ndarray) -> np.ndarray:
+    return np.maximum.accumulate((hits / np.arange(1, len(hits) + 1))[::-1])[::-1]
 
 
 def best_threshold(truth: Truth, results: Results) -> float | None:
     """The score threshold with the highest F1, or None if no detection is right."""
-    scores, hits = hits_by_rank(judge(truth, results), results.scores)
+    scores, hits = hits_by_rank(claims(truth, results), results.scores)
     if not hits.any():
         return None
     f1 = 2 * hits / (np.arange(1, len(hits) + 1) + np.count_nonzero(truth.marks == Mark.PLAIN))

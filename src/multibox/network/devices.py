@@ -1,5 +1,10 @@
 """Where a network runs, and in what precision."""
 
+import shutil
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+
 import torch
 
 from multibox.errors import UsageError
@@ -18,8 +23,16 @@ def choose_device(name: str = "auto") -> torch.device:
     return device
 
 
-def has_fast_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware computes in bfloat16; where it is only emulated, float32 is faster."""
+def fastest_precision(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware computes in it; emulated, it is slower than the alternative."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def can_compile(device: torch.device) -> bool:
+    """Whether `torch.compile` has what it needs for a GPU: Triton, a card that Triton knows, and a C compiler."""
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 0):
+        return False
+    headers = Path(sysconfig.get_path("include"), "Python.h")
+    return bool(find_spec("triton") and shutil.which("gcc") and headers.exists())

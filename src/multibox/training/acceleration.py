@@ -1,4 +1,4 @@
-"""Ways around the slow parts of a training step on a CPU. None changes the saved model's layers."""
+"""Ways around the slow parts of a training step. None changes the saved model's layers."""
 
 import ctypes
 import platform
@@ -35,6 +35,16 @@ def reusing_memory() -> Iterator[None]:
         for parameter, _, default in _MALLOC_SETTINGS:
             libc.mallopt(parameter, default)
         libc.malloc_trim(0)
+
+
+@contextmanager
+def fastest_convolutions() -> Iterator[None]:
+    """Let cuDNN time its algorithms, which pays as every batch has the same shape."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def prepare_for_training(model: SSD, recipe: Recipe, cpu_bfloat16: bool) -> None:

@@ -5,18 +5,15 @@ on the seed, so a run can resume anywhere and gives the same batches with any nu
 """
 
 import threading
-from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from multibox.data.dataset import Mark, Sample
+from multibox.data.dataset import Sample
 from multibox.data.pictures import read_picture, resize
 from multibox.errors import PictureError
 from multibox.geometry.placement import seen_size
@@ -24,13 +21,14 @@ from multibox.notices import log
 from multibox.spec import Input
 from multibox.training.augmentation import Augmenter, Example
 from multibox.training.recipe import Recipe
-from multibox.training.targets import IGNORED, Targets
+from multibox.training.targets import Targets, target_labels
+from multibox.training.team import ALONE, Team
 
 
 class Batch(NamedTuple):
     pixels: Tensor  # uint8 [N, H, W, 3]
     targets: Targets
-    names: list[str]
+    names: list[str]  # of the whole team's batch
 
 
 class PictureCache:
@@ -65,7 +63,7 @@ class PictureCache:
             log.warning("%s Training goes on without it.", error)
             return Example(np.full((*size[::-1], 3), self.target.fill, np.uint8), np.empty((0, 4)), np.empty(0, int))
         boxes = sample.boxes_xyxy * np.tile(np.divide(size, sample.size_wh), 2)
-        return Example(pixels, boxes, np.where(sample.marks == Mark.CROWD, IGNORED, sample.labels), seen)
+        return Example(pixels, boxes, target_labels(sample), seen)
 
 
 @lru_cache(maxsize=4)
@@ -74,33 +72,23 @@ def _epoch_order(seed: int, epoch: int, length: int) -> np.ndarray:
 
 
 class Batches:
-    def __init__(self, samples: Sequence[Sample], target: Input, recipe: Recipe) -> None:
-        self.samples, self.recipe = samples, recipe
+    def __init__(self, samples: Sequence[Sample], target: Input, recipe: Recipe, team: Team = ALONE) -> None:
+        self.samples, self.recipe, self._team = samples, recipe, team
         settings = recipe.augmentation
         zoom = settings.zoom[1] if settings.framing == "jitter" else 1 / settings.crop_scale[0]
-        self._cache = PictureCache(samples, target, max(1, zoom), recipe.cache_megabytes)
+        self.cache = PictureCache(samples, target, max(1, zoom), recipe.cache_megabytes)
         self._augment = Augmenter(settings, target)
 
     def batch(self, number: int, calm: bool = False) -> Batch:
-        """The batch at place `number` in the sequence."""
+        """This process's share of the batch at place `number` in the sequence."""
         size, seed, length = self.recipe.batch, self.recipe.seed, len(self.samples)
         places = [divmod(position, length) for position in range(number * size, (number + 1) * size)]
         indices = [int(_epoch_order(seed, epoch, length)[place]) for epoch, place in places]
-        sources, examples = [self._cache[index] for index in indices], []
-        for source, index, (epoch, _) in zip(sources, indices, places, strict=True):
+        mine = self._team.share(list(zip(indices, places, strict=True)))
+        sources, examples = [self.cache[index] for index, _ in mine], []
+        for source, (index, (epoch, _)) in zip(sources, mine, strict=True):
             # A mosaic takes its other pictures from the same batch, as those are decoded already.
             examples.append(self._augment(source, np.random.default_rng([seed, epoch, index, 1]), sources, calm))
         pixels, boxes, labels, _ = zip(*examples, strict=True)
         names = [self.samples[index].name for index in indices]
         return Batch(torch.from_numpy(np.stack(pixels)), Targets.pad(boxes, labels), names)
-
-    def stream(self, first: int, is_calm: Callable[[int], bool], workers: int) -> Generator[Batch, None, None]:
-        """Batches from number `first` on. Workers are threads: OpenCV frees the interpreter while it works."""
-        if not workers:
-            yield from (self.batch(number, is_calm(number)) for number in count(first))
-        with ThreadPoolExecutor(workers) as pool:
-            ahead: deque[Future[Batch]] = deque()
-            for number in count(first):
-                ahead.append(pool.submit(self.batch, number, is_calm(number)))
-                if len(ahead) > workers:
-                    yield ahead.popleft().result()

@@ -1,7 +1,6 @@
 """How much of a run is spent, by the clock or by the step."""
 
 import time
-from math import ceil
 
 from multibox.training.recipe import Recipe
 
@@ -13,7 +12,7 @@ class Budget:
         """`started` is on the monotonic clock, moved back by the time that a resumed run has already used."""
         self._started = started
         self._seconds = 60 * recipe.minutes if recipe.minutes else None
-        self._steps = recipe.iterations or ceil((recipe.epochs or 0) * pictures / (recipe.batch * recipe.accumulate))
+        self._steps = recipe.steps(pictures)
         self.set_up_seconds = 0.0
         self.finishing_seconds = 0.0  # kept back for the last validation and the export
 

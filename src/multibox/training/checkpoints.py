@@ -32,6 +32,22 @@ class EpochRow(msgspec.Struct):
     ap50: float | None = None
 
 
+class Tally(msgspec.Struct):
+    """The losses of the epoch under way."""
+
+    steps: int = 0
+    classes: float = 0.0
+    boxes: float = 0.0
+
+    def add(self, classes: float, boxes: float) -> None:
+        self.steps, self.classes, self.boxes = self.steps + 1, self.classes + classes, self.boxes + boxes
+
+    def take_means(self) -> tuple[float, float]:
+        means = self.classes / max(1, self.steps), self.boxes / max(1, self.steps)
+        self.steps, self.classes, self.boxes = 0, 0.0, 0.0
+        return means
+
+
 class Run(msgspec.Struct):
     """A run's choices and how far it has come."""
 
@@ -44,7 +60,9 @@ class Run(msgspec.Struct):
     seconds: float = 0.0
     set_up_seconds: float = 0.0
     finishing_seconds: float = 0.0
+    expected_seconds: float = 0.0
     history: list[EpochRow] = []
+    tally: Tally = msgspec.field(default_factory=Tally)
 
 
 def save_checkpoint(folder: Path, spec: ModelSpec, run: Run, tensors: dict[str, Tensor]) -> None:

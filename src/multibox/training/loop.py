@@ -5,23 +5,23 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from itertools import count
 from math import ceil
 from typing import Protocol, TypeVar
 
-import numpy as np
-
 from multibox.errors import ModelError
-from multibox.machine import usable_cores
 from multibox.notices import log
 from multibox.training.batches import Batches
 from multibox.training.budget import Budget
-from multibox.training.checkpoints import EpochRow
+from multibox.training.checkpoints import EpochRow, Tally
+from multibox.training.feeding import feed
 from multibox.training.solver import rate_factor
 from multibox.training.trainer import Trainer
 
 T = TypeVar("T")
 _MOST_SKIPPED_IN_A_ROW = 10
 _CHORE_SHARE = 0.02  # of the time, for validating and for checkpoints each
+_LEAST_SECONDS_TO_VALIDATION, _LEAST_SECONDS_TO_CHECKPOINT = 5, 10
 
 
 class Observer(Protocol):
@@ -31,44 +31,46 @@ class Observer(Protocol):
     def checkpoint(self) -> None: ...
 
 
-def run_loop(trainer: Trainer, batches: Batches, budget: Budget, observer: Observer) -> EpochRow | None:
+def run_loop(trainer: Trainer, batches: Batches, budget: Budget, tally: Tally, observer: Observer) -> EpochRow | None:
     """Train. Returns the last epoch's row, still without scores, or None if Ctrl-C ended the run early."""
-    recipe = trainer.recipe
+    recipe, team = trainer.recipe, trainer.team
     epochs_per_step = recipe.batch * recipe.accumulate / len(batches.samples)
     calm_from = 1 - recipe.augmentation.calm_share
-    stream = batches.stream(
-        trainer.steps * recipe.accumulate,
-        lambda number: budget.progress(number // recipe.accumulate) > calm_from,
-        _default_workers(trainer) if recipe.workers is None else recipe.workers,
-    )
-    validation, checkpoint = _Chore(least_seconds=5), _Chore(least_seconds=10)
-    losses: list[tuple[float, float]] = []
-    skipped, progress = 0, budget.progress(trainer.steps)
+    numbers = count(trainer.steps * recipe.accumulate)
+    orders = ((number, budget.progress(number // recipe.accumulate) > calm_from) for number in numbers)
+    stream = feed(batches, orders, trainer.device)
+    validation, checkpoint = _Chore(_LEAST_SECONDS_TO_VALIDATION), _Chore(_LEAST_SECONDS_TO_CHECKPOINT)
+    skipped = 0
+
+    def agree() -> list[float]:
+        """Each process has its own clock and signals. All follow the one that is furthest on."""
+        return list(map(max, team.pool(budget.progress(trainer.steps), interrupted.is_set(), validation.is_due)))
 
     def close_epoch(epoch: int) -> EpochRow:
-        class_loss, box_loss = np.mean(losses, 0).tolist() if losses else (0.0, 0.0)
-        losses.clear()
+        class_loss, box_loss = tally.take_means()
         rate = recipe.solver.rate * rate_factor(recipe.solver, progress)
         return EpochRow(epoch, trainer.steps, budget.elapsed, rate, class_loss + box_loss, class_loss, box_loss)
 
     with closing(stream), _noting_interrupts() as interrupted:
-        while progress < 1 and not interrupted.is_set():
+        progress, stops, validates = agree()
+        while progress < 1 and not stops:
             epoch = int(trainer.steps * epochs_per_step + 1e-9)
             group = [next(stream) for _ in range(recipe.accumulate)]
             terms = trainer.step(group, progress)
-            progress = budget.progress(trainer.steps)
+            progress, stops, validates = agree()
             if terms is None:
                 skipped += 1
                 _complain(trainer.steps, [name for batch in group for name in batch.names], skipped)
                 continue
             skipped = 0
-            losses.append(terms)
+            tally.add(*terms)
             observer.stepped(progress, sum(terms), budget.seconds_left(trainer.steps))
             if progress < 1 and int(trainer.steps * epochs_per_step + 1e-9) > epoch:
                 row = close_epoch(epoch + 1)
-                row.ap, row.ap50 = validation.if_due(observer.validate) or (None, None)
+                row.ap, row.ap50 = validation.do(observer.validate) if validates else (None, None)
                 observer.epoch_ended(row)
-            checkpoint.if_due(observer.checkpoint)
+            if checkpoint.is_due:
+                checkpoint.do(observer.checkpoint)
     observer.checkpoint()
     last = ceil(trainer.steps * epochs_per_step - 1e-9)
     return None if progress < 1 else close_epoch(min(last, recipe.epochs or last))
@@ -83,11 +85,6 @@ def _complain(step: int, names: list[str], in_a_row: int) -> None:
         )
 
 
-def _default_workers(trainer: Trainer) -> int:
-    """On a CPU the network wants every core, and one worker fills its pauses."""
-    return min(8, 1 + usable_cores() // 16 if trainer.device.type == "cpu" else usable_cores())
-
-
 class _Chore:
     """Something done as often as a small share of the time allows."""
 
@@ -95,10 +92,12 @@ class _Chore:
         self._least = least_seconds
         self._due = time.monotonic() + least_seconds
 
-    def if_due(self, work: Callable[[], T]) -> T | None:
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def do(self, work: Callable[[], T]) -> T:
         start = time.monotonic()
-        if start < self._due:
-            return None
         result = work()
         self._due = time.monotonic() + max(self._least, (time.monotonic() - start) / _CHORE_SHARE)
         return result

@@ -12,6 +12,7 @@ from multibox.network.ssd import SSD
 from multibox.training.matching import labels_of, match_by_alignment, match_by_overlap
 from multibox.training.recipe import Loss, Matching
 from multibox.training.targets import IGNORED, NOTHING, Targets
+from multibox.training.team import ALONE, Team
 
 
 class Losses(NamedTuple):
@@ -24,13 +25,17 @@ class Losses(NamedTuple):
 
 
 class MultiBoxLoss:
-    """Matches, then scores classes and boxes. Both terms are divided by the number of positives in the batch."""
+    """Matches, then scores classes and boxes. Both terms are divided by the number of positives in the batch.
 
-    def __init__(self, model: SSD, matching: Matching = Matching(), loss: Loss = Loss()) -> None:
+    In a team that is the whole team's batch, so that the mean of the processes' gradients is that batch's gradient.
+    """
+
+    def __init__(self, model: SSD, matching: Matching = Matching(), loss: Loss = Loss(), team: Team = ALONE) -> None:
         if (model.spec.scores == "softmax") != (loss.classes == "softmax"):
             raise UsageError(f"The {loss.classes} loss cannot train a model with {model.spec.scores} scores.")
         self.spec, self.coder, self.matching, self.loss = model.spec, model.coder, matching, loss
-        self._class_logits = torch.tensor(model.spec.class_logits)
+        self._team = team
+        self._class_logits = torch.tensor(model.spec.class_logits, device=model.mean.device)
 
     def __call__(self, offsets: Tensor, logits: Tensor, targets: Targets) -> Losses:
         offsets, logits = offsets.float(), logits.float()
@@ -54,7 +59,8 @@ class MultiBoxLoss:
         else:
             quality = iou(predicted.detach(), wanted) if self.loss.classes == "quality_focal" else None
             class_loss = focal_loss(logits, (picture, row, columns), quality, labels != IGNORED, self.loss)
-        count = max(1, len(row))
+        (counts,) = self._team.pool(len(row))
+        count = max(1, sum(counts)) / len(counts)
         return Losses(class_loss / count, self.loss.box_weight * box_loss / count)
 
     @torch.no_grad()

@@ -16,7 +16,7 @@ from multibox.network.ssd import SSD
 from multibox.spec import ModelSpec
 from multibox.training.batches import Batches
 from multibox.training.recipe import Recipe
-from multibox.training.trainer import Trainer
+from multibox.training.trainer import LEAST_SHARE, Trainer
 
 _SMALL_BATCH_CLIP = 20
 _MOSAIC_FADES = (0.2, 0.45)  # median object side, as a share of the picture's
@@ -69,13 +69,24 @@ def default_epochs(pictures: int) -> int:
     return min(300, ceil(2000 / sqrt(pictures)))
 
 
-def fit_batch(recipe: Recipe, pictures_in_budget: float) -> Recipe:
-    """Halve the batch until the budget holds enough steps."""
-    batch, accumulate = recipe.batch, recipe.accumulate
+def expected_seconds(recipe: Recipe, pictures: int, speed: float) -> float:
+    if recipe.minutes:
+        return 60 * recipe.minutes
+    return recipe.steps(pictures) * recipe.batch * recipe.accumulate / speed
+
+
+def fit_batch(recipe: Recipe, pictures_in_budget: float, processes: int = 1) -> Recipe:
+    """Halve the batch until the budget holds enough steps.
+
+    Each process brings a batch of its own, except under SGD: its rate belongs to its batch, so they share that out.
+    """
+    least = max(recipe.min_batch, LEAST_SHARE * processes)
+    batch = max(recipe.batch * (1 if recipe.solver.kind == "sgd" else processes), LEAST_SHARE * processes)
+    accumulate = recipe.accumulate
     while pictures_in_budget / (batch * accumulate) < recipe.min_steps:
         if accumulate > 1:
             accumulate //= 2
-        elif batch // 2 >= recipe.min_batch:
+        elif batch // 2 >= least:
             batch //= 2
         else:
             break

@@ -1,5 +1,6 @@
 """How a model is trained, as plain values. The defaults of each group are the original SSD's."""
 
+from math import ceil
 from typing import Literal
 
 from msgspec.structs import replace
@@ -95,22 +96,27 @@ class Recipe(Record, frozen=True):
     epochs: Count | None = None
     iterations: Count | None = None
 
-    batch: Count = 32
+    batch: Count = 32  # over all processes
     accumulate: Count = 1  # batches whose gradients make one step
     min_steps: Natural = 1000  # a budget too short for this many steps shrinks the batch...
     min_batch: Count = 2  # ...but not below this
     seed: Natural = 0
     pretrained: bool = True
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    compile: bool | Literal["auto"] = "auto"  # auto: on a GPU, where the run is long enough to repay it
     frozen_stride: Natural = 0  # pretrained layers up to this stride do not learn
     frozen_norms: bool = False  # pretrained batch norms keep their statistics
     frozen_depthwise: bool = False  # pretrained depthwise filters do not learn
-    workers: Natural | None = None  # loader threads; by default, cores that training leaves free
+    workers: Natural | None = None  # that make batches; by default, the cores that training leaves free
     cache_megabytes: Natural = 2048
     augmentation: Augmentation = Augmentation()
     matching: Matching = Matching()
     loss: Loss = Loss()
     solver: Solver = Solver()
+
+    def steps(self, pictures: int) -> int:
+        """The length of a budget that is not in minutes."""
+        return self.iterations or ceil((self.epochs or 0) * pictures / (self.batch * self.accumulate))
 
 
 _MOBILE = Recipe(

@@ -8,8 +8,14 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from multibox.data.dataset import Mark, Sample
+
 # Labels below zero. Among objects they mean padding and a crowd; among default boxes, background and left out.
 NOTHING, IGNORED = -1, -2
+
+
+def target_labels(sample: Sample) -> np.ndarray:
+    return np.where(sample.marks == Mark.CROWD, IGNORED, sample.labels)
 
 
 class Targets(NamedTuple):

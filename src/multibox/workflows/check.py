@@ -1,10 +1,8 @@
 """What is in a data set, and what is wrong with it."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from math import ceil
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,14 +12,14 @@ from multibox.data.audit import class_counts
 from multibox.data.dataset import Problem, Sample
 from multibox.data.loading import DataOptions, load_dataset
 from multibox.data.sizing import choose_input, object_sizes, representative
-from multibox.files import StrPath, refuse_existing
+from multibox.files import StrPath, page_to_write
 from multibox.geometry.boxes import cxcywh_to_xyxy, from_centres, iou
 from multibox.geometry.default_boxes import default_boxes_cxcywh, lay_out_maps
 from multibox.geometry.fitting import fit_shapes
 from multibox.network.presets import preset
 from multibox.notices import log
 from multibox.spec import ModelSpec
-from multibox.workflows.datasets import Data
+from multibox.workflows.datasets import Data, data_title
 
 _OBJECTS_MATCHED = 1500
 _TINY = 8
@@ -72,10 +70,7 @@ class CheckReport:
 
 def check(data: Data, *, out: StrPath | None = None, overwrite: bool = False, **data_options: Any) -> CheckReport:
     """Read a data set as `train` and `eval` would. `out` is an HTML file to write, or a folder for `check.html`."""
-    page = (
-        None if out is None else Path(out) if Path(out).suffix.lower() in (".html", ".htm") else Path(out, "check.html")
-    )
-    refuse_existing([page] if page else [], overwrite)
+    page = page_to_write(out, "check.html", overwrite)
     dataset = load_dataset(data, DataOptions(**data_options))
     splits = {name: _summary(samples, dataset.classes) for name, samples in dataset.splits.items()}
     objects, sizes, shapes = None, np.empty((0, 2)), np.empty((0, 2))
@@ -92,8 +87,7 @@ def check(data: Data, *, out: StrPath | None = None, overwrite: bool = False, **
     if page:
         from multibox.report.check_page import write_check_page
 
-        names = [Path(each).absolute().name for each in ([data] if isinstance(data, str | os.PathLike) else data)]
-        write_check_page(page, f"Data check: {', '.join(names)}", report, dataset, sizes, shapes)
+        write_check_page(page, f"Data check: {data_title(data)}", report, dataset, sizes, shapes)
         log.info("Wrote %s", page)
     return report
 

@@ -7,10 +7,15 @@ from multibox.data.audit import summarise
 from multibox.data.dataset import Dataset
 from multibox.data.loading import DataOptions, load_dataset
 from multibox.errors import DataError
-from multibox.files import StrPath
+from multibox.files import StrPath, absolute, path_list
 from multibox.notices import log
 
 Data = StrPath | Sequence[StrPath]
+
+
+def data_title(data: Data) -> str:
+    """The names of the folders or files, without the paths to them, which a shared page should not give away."""
+    return ", ".join(absolute(each).name for each in path_list(data))
 
 
 def open_dataset(data: Data, options: dict[str, Any], *, labels_only: bool = False) -> Dataset:

@@ -7,7 +7,7 @@ import torch
 from msgspec.structs import replace
 from PIL import Image
 
-from multibox.data.dataset import Mark, Sample
+from multibox.data.dataset import Sample
 from multibox.data.pictures import read_picture, resize
 from multibox.geometry.boxes import iou
 from multibox.geometry.placement import place
@@ -20,7 +20,7 @@ from multibox.training.batches import Batches
 from multibox.training.losses import MultiBoxLoss, hard_negatives
 from multibox.training.matching import labels_of
 from multibox.training.recipe import Recipe
-from multibox.training.targets import IGNORED, Targets
+from multibox.training.targets import Targets, target_labels
 
 NAMES = ("default-boxes", "matches", "negatives", "augmented", "nms")
 _PANEL = 300
@@ -36,8 +36,7 @@ class Scene:
         self.model, self.recipe, self.spec = model.eval(), recipe, model.spec
         placement = place(sample.size_wh, self.spec.input)
         self.pixels = fit_to_input(read_picture(sample.path, max_megapixels=np.inf).pixels, placement, self.spec.input)
-        labels = np.where(sample.marks == Mark.CROWD, IGNORED, sample.labels)
-        self.targets = Targets.pad([placement.to_input(sample.boxes_xyxy, sample.size_wh)], [labels])
+        self.targets = Targets.pad([placement.to_input(sample.boxes_xyxy, sample.size_wh)], [target_labels(sample)])
         self.priors = model.coder.priors_xyxy.numpy()
         with torch.no_grad():
             self.offsets, self.logits = model(torch.from_numpy(self.pixels[None]).permute(0, 3, 1, 2))

@@ -1,6 +1,5 @@
 """Quantising a graph on the user's pictures, and measuring what that cost."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from multibox.data.splits import scoring_split
 from multibox.errors import DataError, ModelError, NoLabelsError, PictureError
 from multibox.evaluation.scores import score_results
 from multibox.exchange.int8 import quantise
+from multibox.files import path_list
 from multibox.geometry.boxes import area
 from multibox.geometry.placement import Placement, place, seen_size
 from multibox.inference.detector import Detector, fit_to_input
@@ -37,8 +37,7 @@ def checked_int8(
         dataset = open_dataset(data, data_options)
         paths = [sample.path for sample in dataset.splits.get("train", dataset.samples) if sample.path]
     except NoLabelsError:
-        folders = [data] if isinstance(data, str | os.PathLike) else data
-        dataset, paths = None, [path for folder in folders for path in pictures_below(Path(folder))]
+        dataset, paths = None, [path for folder in path_list(data) for path in pictures_below(Path(folder))]
         if not paths:
             raise
     inputs = list(_inputs(_spread(paths, _CALIBRATION_PICTURES), spec.input))
@@ -57,7 +56,7 @@ def checked_int8(
         samples = _self_labelled(detectors[0], _spread(paths, _SCORED_PICTURES))
         classes, against = spec.classes, "against the float model's detections"
     samples = _spread(samples, _SCORED_PICTURES)
-    before, after = (score_results(*detect_all(each, samples, classes)[:2], classes).ap or 0 for each in detectors)
+    before, after = (score_results(*detect_all(each, samples, classes), classes).ap or 0 for each in detectors)
     slow, fast = (_milliseconds(each, inputs[0]) for each in detectors)
     log.info("AP %s: %.3f in float, %.3f in int8.", against, before, after)
     log.info("The network takes %.1f ms in float and %.1f ms in int8, on %s.", slow, fast, detectors[0].engine.name)

@@ -1,6 +1,5 @@
 """Detecting in the files, folders and streams that a user names."""
 
-import os
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from multibox.data.dataset import Sample
 from multibox.errors import DataError, MultiboxError, UsageError
-from multibox.files import StrPath
+from multibox.files import StrPath, path_list
 from multibox.inference.detections import Detections
 from multibox.inference.detector import Detector
 from multibox.inference.sources import is_live, media_in
@@ -35,7 +34,7 @@ def predict(
     if format != "pictures" and out is None:
         raise UsageError(f"--format {format} writes files, so it needs --out.")
     detector = model if isinstance(model, Detector) else load(model)
-    named, labelled = _collect([sources] if isinstance(sources, str | os.PathLike) else sources, format, on_error)
+    named, labelled = _collect(path_list(sources), format, on_error)
     stream = detector.stream(named, on_error=on_error, **keywords)
     if out is None or not named:
         return stream

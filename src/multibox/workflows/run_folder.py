@@ -8,40 +8,41 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from multibox.data.dataset import Sample
-from multibox.evaluation.scores import Scores, score_results
-from multibox.evaluation.tables import Results, Truth
+from multibox.data.splits import TrainingSplits
+from multibox.evaluation.scores import Scored, Scores
+from multibox.evaluation.tables import Truth
 from multibox.evaluation.voc import best_threshold
 from multibox.exchange.onnx_export import save_model
-from multibox.files import write_atomically
-from multibox.inference.detector import Detector
-from multibox.inference.engines.pytorch import TorchEngine
+from multibox.files import REPORT_FILE, absolute, write_atomically
 from multibox.inference.loading import GRAPH_FILE, WEIGHTS_FILE
 from multibox.notices import log
 from multibox.report.progress import TrainingProgress, clock_time
+from multibox.report.score_page import write_score_page
 from multibox.training.budget import Budget
 from multibox.training.checkpoints import CHECKPOINT_FILE, EpochRow, Run, save_checkpoint
 from multibox.training.configuration import to_toml
 from multibox.training.rounding import round_to_bfloat16
 from multibox.training.trainer import Trainer
-from multibox.workflows.evaluate import detect_all
+from multibox.workflows.validation import validate
 
 METRICS_FILE, CONFIG_FILE = "metrics.csv", "config.toml"
-RUN_FILES = (WEIGHTS_FILE, GRAPH_FILE, CHECKPOINT_FILE, METRICS_FILE, CONFIG_FILE)
+RUN_FILES = (WEIGHTS_FILE, GRAPH_FILE, CHECKPOINT_FILE, METRICS_FILE, CONFIG_FILE, REPORT_FILE)
 _THRESHOLD_RANGE = (0.05, 0.95)
 
 
 class RunFolder:
-    """The training loop's observer."""
+    """The training loop's observer. In a team every process validates, and only the leader writes."""
 
-    def __init__(self, folder: Path, run: Run, trainer: Trainer, budget: Budget, validation: Sequence[Sample]) -> None:
-        self.folder, self.run, self.trainer, self.budget, self.validation = folder, run, trainer, budget, validation
+    def __init__(self, folder: Path, run: Run, trainer: Trainer, budget: Budget, splits: TrainingSplits) -> None:
+        self.folder, self.run, self.trainer, self.budget, self.splits = folder, run, trainer, budget, splits
+        self.validation, self._writes = splits.validation[:: run.validation_stride], trainer.team.leads
         self.bar = TrainingProgress()
         self.bar.epoch = run.history[-1].epoch + 1 if run.history else 1
         self.checkpoint()
-        write_atomically(folder / CONFIG_FILE, to_toml(trainer.average.spec, run.recipe).encode())
-        lines = [_csv_line(EpochRow.__struct_fields__), *(_csv_line(_cells(row)) for row in run.history)]
-        write_atomically(folder / METRICS_FILE, b"".join(lines))
+        if self._writes:
+            write_atomically(folder / CONFIG_FILE, to_toml(trainer.average.spec, run.recipe).encode())
+            lines = [_csv_line(EpochRow.__struct_fields__), *(_csv_line(_cells(row)) for row in run.history)]
+            write_atomically(folder / METRICS_FILE, b"".join(lines))
 
     def stepped(self, progress: float, loss: float, seconds_left: float) -> None:
         self.bar.update(progress, loss, seconds_left)
@@ -49,27 +50,29 @@ class RunFolder:
     def validate(self) -> tuple[float | None, float | None]:
         if not self.validation:
             return None, None
-        scores = self._score()[2]
+        scores = validate(self.trainer, self.validation).scores
         self.bar.scores = f"{_headline(scores)}  "
         return scores.ap, scores.ap50
 
     def epoch_ended(self, row: EpochRow) -> None:
         self.run.history.append(row)
         self.bar.epoch = row.epoch + 1
-        with (self.folder / METRICS_FILE).open("ab") as file:
-            file.write(_csv_line(_cells(row)))
+        if self._writes:
+            with (self.folder / METRICS_FILE).open("ab") as file:
+                file.write(_csv_line(_cells(row)))
 
     def checkpoint(self) -> None:
         self.run.seconds = self.budget.elapsed
-        save_checkpoint(self.folder, self.trainer.average.spec, self.run, self.trainer.state())
+        if self._writes:
+            save_checkpoint(self.folder, self.trainer.average.spec, self.run, self.trainer.state())
 
     def finish(self, last: EpochRow | None) -> None:
         """Save the averaged model. Without a `last` epoch the run was interrupted, and keeps its checkpoint."""
-        model = self.trainer.average
+        model, scored = self.trainer.agreed_average(), None
         if self.trainer.bfloat16:
             round_to_bfloat16(model)
         if self.validation:
-            samples, results, scores = self._score()
+            samples, results, scores = scored = validate(self.trainer, self.validation)
             threshold = best_threshold(Truth.of(samples), results) if self.run.chooses_threshold else None
             if threshold is not None:
                 threshold = round(min(max(threshold, _THRESHOLD_RANGE[0]), _THRESHOLD_RANGE[1]), 3)
@@ -77,16 +80,25 @@ class RunFolder:
             log.info("Validation: %s  threshold %g", _headline(scores), model.spec.selection.threshold)
             if last:
                 last.ap, last.ap50 = scores.ap, scores.ap50
+        if not self._writes:
+            return
         save_model(model, self.folder)
         if last:
             self.epoch_ended(last)
+        self._write_report(scored, finished=last is not None)
+        if last:
             (self.folder / CHECKPOINT_FILE).unlink()
-        log.info("Saved the model in %s, after %s.", self.folder, clock_time(self.budget.elapsed))
+        log.info("Saved the model and %s in %s, after %s.", REPORT_FILE, self.folder, clock_time(self.budget.elapsed))
 
-    def _score(self) -> tuple[list[Sample], Results, Scores]:
-        model = self.trainer.average
-        samples, results, _ = detect_all(Detector(TorchEngine(model)), self.validation, model.spec.classes)
-        return samples, results, score_results(samples, results, model.spec.classes)
+    def _write_report(self, scored: Scored | None, finished: bool) -> None:
+        spec, ending = self.trainer.average.spec, "Finished" if finished else "Interrupted"
+        notes = [
+            f"{spec.describe()}.",
+            f"Trained on {self.splits.description}.",
+            f"{ending} after {self.trainer.steps} steps and {clock_time(self.budget.elapsed)}.",
+        ]
+        title, history = f"Training run: {absolute(self.folder).name}", msgspec.to_builtins(self.run.history)
+        write_score_page(self.folder / REPORT_FILE, title, notes, scored, spec.selection.threshold, history)
 
 
 def _headline(scores: Scores) -> str:

@@ -15,6 +15,7 @@ from multibox.report.progress import clock_time
 from multibox.training import planning
 from multibox.training.configuration import Settings, without_pretraining
 from multibox.training.recipe import Recipe
+from multibox.training.team import Team
 
 _FOCUS_ON_CROPS = 0.6  # most windows of a large picture would otherwise be empty
 
@@ -26,11 +27,8 @@ def build_model(settings: Settings, start: SSD | None) -> SSD:
     model = SSD(spec, pretrained=settings.recipe.pretrained and start is None)
     if start:
         transfer(start, model)
-    width, height = model.spec.input.size_wh
     size = sum(parameter.numel() for parameter in model.parameters())
-    log.info(
-        "Model: %s on %s, %dx%d, %.1f M parameters.", spec.preset, spec.network.backbone, width, height, size / 1e6
-    )
+    log.info("%s, %.1f M parameters.", spec.describe(), size / 1e6)
     if spec.input.tiled:
         log.info("  The objects are small for their pictures, which are tiled at scale %g.", spec.input.trained_scale)
     for each in model.spec.maps if spec.default_boxes.kind == "fitted" else ():
@@ -74,24 +72,21 @@ def fit_to_data(settings: Settings, classes: tuple[str, ...], samples: Sequence[
 
 
 def settle_recipe(
-    settings: Settings, model: SSD, samples: Sequence[Sample], device: torch.device, from_weights: bool
+    settings: Settings, model: SSD, samples: Sequence[Sample], device: torch.device, team: Team, from_weights: bool
 ) -> tuple[Recipe, float]:
     """The recipe with its budget and batch decided, and the pictures a second that it trains at."""
     recipe = settings.recipe if settings.recipe.pretrained or from_weights else without_pretraining(settings)
     if not (recipe.minutes or recipe.epochs or recipe.iterations):
         recipe = replace(recipe, epochs=planning.default_epochs(len(samples)))
-    speed = planning.measure_speed(model, recipe, samples, device)
+    speed = sum(team.gather(planning.measure_speed(model, recipe, samples, device)))
     pictures = 60 * recipe.minutes * speed if recipe.minutes else (recipe.epochs or inf) * len(samples)
     if not settings.is_given("recipe.batch"):
-        fitted = planning.fit_batch(recipe, pictures)
+        fitted = planning.fit_batch(recipe, pictures, team.size)
         recipe = replace(fitted, solver=recipe.solver) if settings.is_given("recipe.solver.rate") else fitted
-    if recipe.minutes:
-        budget = f"{recipe.minutes:g} min"
-    elif recipe.iterations:
-        seconds = recipe.iterations * recipe.batch * recipe.accumulate / speed
-        budget = f"{recipe.iterations} iterations, about {clock_time(seconds)}"
-    else:
-        budget = f"{recipe.epochs} epochs, about {clock_time(pictures / speed)}"
-    log.info("Budget: %s, at batch %d on %s.", budget, recipe.batch * recipe.accumulate, device)
+    length = f"{recipe.iterations} iterations" if recipe.iterations else f"{recipe.epochs} epochs"
+    about = clock_time(planning.expected_seconds(recipe, len(samples), speed))
+    budget = f"{recipe.minutes:g} min" if recipe.minutes else f"{length}, about {about}"
+    where = f"{device.type} in {team.size} processes" if team.size > 1 else device
+    log.info("Budget: %s, at batch %d on %s.", budget, recipe.batch * recipe.accumulate, where)
     log.info("Augmentation: %s.", recipe.augmentation.describe())
     return recipe, speed
