@@ -22,7 +22,6 @@ import numpy as np
 import timm
 import torch
 from matplotlib.figure import Figure
-from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import multibox
@@ -66,10 +65,8 @@ def run_torchvision(folder, classes, options):
         return torch.from_numpy(read_picture(path).pixels).permute(2, 0, 1)
 
     def example(sample):
-        boxes = tv_tensors.BoundingBoxes(sample.boxes_xyxy.astype("f"), format="XYXY", canvas_size=sample.size_wh[::-1])
-        return augment(
-            tv_tensors.Image(tensor(sample.path)), {"boxes": boxes, "labels": torch.tensor(sample.labels + 1)}
-        )
+        target = augment(common.torchvision_example(tensor(sample.path), sample.boxes_xyxy, sample.labels + 1))
+        return target.pop("image"), target
 
     optimiser, rng, start = torch.optim.AdamW(model.parameters()), np.random.default_rng(options.seed), time.monotonic()
     while (progress := (time.monotonic() - start) / (60 * options.minutes[0])) < 1:

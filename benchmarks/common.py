@@ -13,7 +13,9 @@ import torch  # isort: skip
 
 import cv2
 import numpy as np
+from torchvision import tv_tensors
 from torchvision.models import detection
+from torchvision.transforms import v2
 
 from multibox.data.shapes import draw_picture
 
@@ -87,6 +89,18 @@ def torchvision_detector(name, pixels, classes=20):
         biases = [last_layer(layers).bias.view(-1, classes + 1)[:, 1:] for layers in head.module_list]
         make_sparse(biases, lambda: (head(maps).softmax(-1)[..., 1:] > THRESHOLD).sum())
     return model
+
+
+def original_augmentation():
+    """As near as torchvision's transforms come to it."""
+    zoom_out = v2.RandomZoomOut(fill={tv_tensors.Image: (123, 117, 104), "others": 0})
+    framing = [zoom_out, v2.RandomIoUCrop(), v2.RandomHorizontalFlip(), v2.Resize((300, 300))]
+    return v2.Compose([v2.RandomPhotometricDistort(), *framing, v2.SanitizeBoundingBoxes()])
+
+
+def torchvision_example(pixels, boxes_xyxy, labels):
+    boxes = tv_tensors.BoundingBoxes(boxes_xyxy.astype("f"), format="XYXY", canvas_size=pixels.shape[1:])
+    return {"image": tv_tensors.Image(pixels), "boxes": boxes, "labels": torch.from_numpy(labels)}
 
 
 def last_layer(layers):

@@ -12,8 +12,6 @@ import cv2
 import numpy as np
 import torch
 from msgspec.structs import replace
-from torchvision import tv_tensors
-from torchvision.transforms import v2
 
 from multibox.data.loading import load_dataset
 from multibox.data.pictures import read_picture
@@ -53,22 +51,9 @@ def augmentation_speeds(dataset):
     samples = [sample for sample in dataset.samples if len(sample.labels)][:50]
     examples = [Example(read_picture(each.path).pixels, each.boxes_xyxy, each.labels) for each in samples]
     augment, rng = Augmenter(RECIPES["ssd300"].augmentation, preset("ssd300").input), np.random.default_rng(0)
-    transform = v2.Compose(
-        [
-            v2.RandomPhotometricDistort(),
-            v2.RandomZoomOut(fill={tv_tensors.Image: (123, 117, 104), "others": 0}),
-            v2.RandomIoUCrop(),
-            v2.RandomHorizontalFlip(),
-            v2.Resize((300, 300)),
-            v2.SanitizeBoundingBoxes(),
-        ]
-    )
+    transform = common.original_augmentation()
     inputs = [
-        {
-            "image": tv_tensors.Image(torch.from_numpy(pixels).permute(2, 0, 1).contiguous()),
-            "boxes": tv_tensors.BoundingBoxes(boxes.astype("f"), format="XYXY", canvas_size=pixels.shape[:2]),
-            "labels": torch.from_numpy(labels),
-        }
+        common.torchvision_example(torch.from_numpy(pixels).permute(2, 0, 1).contiguous(), boxes, labels)
         for pixels, boxes, labels, _ in examples
     ]
     jobs = {

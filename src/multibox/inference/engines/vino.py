@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import openvino
+from openvino import opset13 as ops
 
 from multibox.errors import ModelError
 from multibox.inference.engines import is_light
@@ -36,10 +37,7 @@ class OpenVinoEngine:
         key = ["framework", METADATA_KEY]
         self.spec = spec_from_json(model.get_rt_info(key).astype(str) if model.has_rt_info(key) else None, path)
         model.reshape([1, 3, self.spec.input.height, self.spec.input.width])
-        steps = openvino.preprocess.PrePostProcessor(model)
-        steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
-        steps.input().model().set_layout(openvino.Layout("NCHW"))
-        self._model = steps.build()
+        self._model = _taking_rows_of_bytes(model)
         self.lanes = threads or usable_cores()
         self._needs_float32 = is_light(path) and not _has_bfloat16_filters(self._model)
         self._compiled: dict[bool, Any] = {}
@@ -51,7 +49,7 @@ class OpenVinoEngine:
             request = self._idle[streaming].get_nowait()
         except Empty:
             request = self._compile(streaming).create_infer_request()
-        outputs = [request.infer(picture[None], share_inputs=True).to_tuple() for picture in pixels]
+        outputs = [request.infer(picture.reshape(len(picture), -1), share_inputs=True).to_tuple() for picture in pixels]
         self._idle[streaming].put(request)
         boxes, scores = outputs[0] if len(outputs) == 1 else map(np.concatenate, zip(*outputs, strict=True))
         return boxes, scores
@@ -67,6 +65,27 @@ class OpenVinoEngine:
                     settings |= {"NUM_STREAMS": self.lanes, "ENABLE_HYPER_THREADING": True}
                 self._compiled[streaming] = self._core.compile_model(self._model, "CPU", settings)
             return self._compiled[streaming]
+
+
+def _taking_rows_of_bytes(model: Any) -> Any:
+    """The model with the input [H, W * 3], normalised in one pass and in the layout that the convolutions want.
+
+    OpenVINO's own preprocessing takes three passes, and folds the divisor into the first filters, which rounds them.
+    """
+    (node,) = replaced = model.get_parameters()
+    _, _, height, width = node.shape
+    rows = ops.parameter([height, 3 * width], np.uint8)
+    values = ops.convert(rows, np.float32)
+    for kind, step in (("Subtract", ops.subtract), ("Divide", ops.divide)):
+        for each in node.output(0).get_target_inputs():
+            if each.get_node().get_type_name() == kind:
+                node = each.get_node()
+                values = step(values, np.resize(node.input_value(1).get_node().data, 3 * width))
+                replaced.append(node)
+    pictures = ops.transpose(ops.reshape(values, [1, height, width, 3], False), [0, 3, 1, 2])
+    for each in replaced:
+        each.output(0).replace(pictures.output(0))
+    return openvino.Model(model.get_results(), [rows])
 
 
 def _has_bfloat16_filters(model: Any) -> bool:
