@@ -2,7 +2,7 @@
 
 python benchmarks/prediction.py [PHOTO]
 
-Every model has random weights and 20 classes, and is run on the same 640x480 file at the same threshold.
+Every model has 20 classes and, but for mobile-voc, random weights. All get the same 640x480 file and threshold.
 """
 
 import contextlib
@@ -25,6 +25,7 @@ import multibox
 from multibox.exchange.onnx_export import save_model
 from multibox.network.presets import preset
 from multibox.network.ssd import SSD, DetectionGraph
+from multibox.training.rounding import round_to_bfloat16
 
 TORCHVISION_PROCESS = """
 import sys, torch
@@ -51,6 +52,7 @@ def save_mobile(folder, photo):
         layers[-1].weight *= 20
     biases = [layers[-1].bias for layers in model.class_predictors.layers]
     common.make_sparse(biases, lambda: (DetectionGraph(model)(pixels)[1] > common.THRESHOLD).sum())
+    round_to_bfloat16(model)  # as training leaves it
     save_model(model, folder)
 
 
@@ -118,6 +120,7 @@ def main(scratch, source):
         "multibox ssd300, int8": multibox_job(scratch / "ssd300-int8.onnx", photo),
         "multibox ssdlite320": multibox_job(scratch / "ssdlite320", photo),
         "multibox mobile": multibox_job(scratch / "mobile", photo),
+        "multibox mobile-voc": multibox_job("mobile-voc", photo),
         "multibox mobile, onnxruntime": multibox_job(scratch / "mobile", photo, "onnxruntime"),
     }
     times = common.median_seconds(jobs, rounds=4)

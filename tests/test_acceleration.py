@@ -43,6 +43,19 @@ def test_folding_and_freezing_change_no_output(backbone):
     assert filters[-1]
 
 
+@pytest.mark.parametrize("name", ["ssd512", "ssdlite320"])
+def test_strided_gradients_are_right_on_a_map_one_cell_wide(name):
+    model = SSD(preset(name, size_wh=(96, 64))).to(memory_format=torch.channels_last)
+    prepare_for_training(model, RECIPES[name], cpu_bfloat16=True)
+    layer = next(each for each in model.extras[3].modules() if getattr(each, "stride", 0) == (2, 2))
+    features = torch.randn(2, 2, 1, layer.in_channels).permute(0, 3, 1, 2).bfloat16()
+    plain = functional.conv2d(features.float(), layer.weight, layer.bias, 2, 1, groups=layer.groups)
+    expected = torch.autograd.grad(plain.sum(), layer.weight)
+    with torch.autocast("cpu", torch.bfloat16):
+        output = layer(features)
+    torch.testing.assert_close(torch.autograd.grad(output.sum(), layer.weight), expected)
+
+
 def test_bytes_and_floats_are_normalised_alike():
     model = SSD(preset("mobile")).eval()
     pixels = torch.randint(256, (1, 320, 320, 3), dtype=torch.uint8).permute(0, 3, 1, 2)

@@ -44,6 +44,9 @@ def test_nms_agrees_with_torchvision(seed):
     expected = ops.batched_nms(*map(torch.from_numpy, (corners[rows], scores[rows, labels], labels)), 0.45).numpy()
     assert (kept.rows.tolist(), kept.labels.tolist()) == (rows[expected].tolist(), labels[expected].tolist())
     assert not kept.capped
+    for limit in (1, 5, 20):  # these stop at the best few candidates
+        first = suppress(corners, scores, threshold=0.3, iou=0.45, top_k=400, limit=limit)
+        assert (first.rows.tolist(), first.capped) == (rows[expected][:limit].tolist(), True)
 
 
 @pytest.mark.parametrize("limits", [{"top_k": 2, "limit": 9}, {"top_k": 9, "limit": 2}])

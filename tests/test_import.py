@@ -93,12 +93,16 @@ def test_the_loss_agrees_with_torchvisions(vgg):
     assert losses.boxes.item() == pytest.approx(expected["bbox_regression"].item(), rel=1e-4)
 
 
-def test_focal_loss_agrees_with_torchvisions():
-    logits, positives = 3 * torch.randn(2, 50, 3), (torch.tensor([0, 1]), torch.tensor([4, 9]), torch.tensor([2, 0]))
-    expected = sigmoid_focal_loss(
-        logits, torch.zeros_like(logits).index_put_(positives, torch.ones(2)), reduction="sum"
-    )
-    torch.testing.assert_close(focal_loss(logits, positives, None, torch.ones(2, 50), Loss("focal")), expected)
+@pytest.mark.parametrize(("classes", "gamma"), [(3, 2), (6000, 1.5)])
+def test_focal_loss_and_its_gradient_agree_with_torchvisions(classes, gamma):
+    logits = (3 * torch.randn(2, 50, classes)).requires_grad_()
+    positives = torch.tensor([0, 1]), torch.tensor([4, 9]), torch.tensor([2, 0])
+    counted = (torch.arange(50) < 40).expand(2, -1)
+    aims = torch.zeros_like(logits).index_put_(positives, torch.ones(2))
+    expected = sigmoid_focal_loss(logits, aims, gamma=gamma)[counted].sum()
+    ours = focal_loss(logits, positives, None, counted, Loss("focal", focal_gamma=gamma))
+    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(torch.autograd.grad(ours, logits), torch.autograd.grad(expected, logits))
 
 
 def renamed(model, patterns):

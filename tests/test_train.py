@@ -169,7 +169,8 @@ def test_from_keeps_the_rows_of_classes_that_stay(run, shapes, tmp_path, without
     tuned = multibox.train(shapes, tmp_path, start_from=run, settings=barely, **classes)
     before, after = multibox.evaluate(run, shapes), multibox.evaluate(tuned, shapes, **classes)
     assert after.classes["star"].ap50 == pytest.approx(before.classes["star"].ap50, abs=0.05)
-    assert after.classes["new"].ap50 < before.classes["circle"].ap50 / 2
+    found = sum(len(each) for each in multibox.load(run).stream(shapes / "test", 0.3, classes="circle"))
+    assert sum(len(each) for each in tuned.stream(shapes / "test", 0.3, classes="new")) == 0 < found
 
 
 def test_nothing_is_overwritten(run, few_shapes, tmp_path, command):
@@ -208,7 +209,7 @@ def test_missing_imagenet_weights_are_an_error(few_shapes, tmp_path, monkeypatch
 
     monkeypatch.setattr("timm.models._builder.load_pretrained", offline)
     with pytest.raises(ModelError, match="ImageNet weights"):
-        multibox.train(few_shapes, tmp_path, epochs=1)
+        multibox.train(few_shapes, tmp_path, epochs=1, settings={"recipe.pretrained": "imagenet"})
 
 
 def test_a_time_budget_keeps_time_back_for_finishing(monkeypatch):

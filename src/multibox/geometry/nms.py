@@ -7,6 +7,8 @@ import numpy as np
 
 from multibox.geometry.boxes import xyxy_to_xywh
 
+_GROWTH = 4
+
 
 class Survivors(NamedTuple):
     """Detections, best first. `rows` says which default box each came from."""
@@ -21,10 +23,24 @@ def suppress(
     boxes_xyxy: np.ndarray, scores: np.ndarray, *, threshold: float, iou: float, top_k: int, limit: int
 ) -> Survivors:
     """Thin P boxes with scores [P, classes]: at most `top_k` candidates a class, and `limit` detections in all."""
-    rows, labels = np.divmod(np.flatnonzero(scores > threshold), scores.shape[1])
+    candidates = np.flatnonzero(scores > threshold)
+    values = scores.ravel()[candidates]
+    # No box suppresses a better one, so where the best few already fill the limit, the rest cannot matter.
+    few = _GROWTH * limit
+    while _GROWTH * few < min(len(values), top_k * scores.shape[1]):
+        best = values >= np.partition(values, -few)[-few]
+        kept = _by_class(boxes_xyxy, *np.divmod(candidates[best], scores.shape[1]), values[best], iou, top_k, limit)
+        if kept.capped and len(kept.rows) == limit:
+            return kept
+        few *= _GROWTH
+    return _by_class(boxes_xyxy, *np.divmod(candidates, scores.shape[1]), values, iou, top_k, limit)
+
+
+def _by_class(
+    boxes_xyxy: np.ndarray, rows: np.ndarray, labels: np.ndarray, values: np.ndarray, iou: float, top_k: int, limit: int
+) -> Survivors:
     if not len(rows):
         return Survivors(rows, labels, np.empty(0, np.float32), False)
-    values = scores[rows, labels]
     kept, capped = [], False
     by_class = np.argsort(labels, kind="stable")
     for members in np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1):

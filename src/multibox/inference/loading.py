@@ -18,7 +18,10 @@ def model_files(model: Path) -> tuple[Path | None, Path | None]:
     weights, graph = by_suffix.get(".safetensors"), by_suffix.get(".onnx")
     if not (weights or graph):
         if not model.exists():
-            raise ModelError(f"{model} does not exist. MODEL is a run folder, or a .safetensors or .onnx file.")
+            raise ModelError(
+                f"{model} does not exist. MODEL is a run folder, a .safetensors or .onnx file, or a ready model "
+                "such as mobile-voc."
+            )
         if model.is_dir():
             raise ModelError(f"{model} holds no {GRAPH_FILE}. If its training was cut short, finish it with --resume.")
         raise ModelError(

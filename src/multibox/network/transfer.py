@@ -13,6 +13,12 @@ def shares_classes(old: ModelSpec, classes: tuple[str, ...]) -> bool:
     return not set(old.classes).isdisjoint(classes)
 
 
+def has_same_trunk(old: ModelSpec, new: ModelSpec) -> bool:
+    """Whether the layers that `transfer` cannot do without are of one design."""
+    fields = ("backbone", "strides", "atrous", "first_map_norm", "extras", "extra_style")
+    return all(getattr(old.network, name) == getattr(new.network, name) for name in fields)
+
+
 def at_size(model: SSD, size_wh: tuple[int, int]) -> SSD:
     """The same weights under the default boxes of another input size."""
     other = SSD(resized(model.spec, size_wh))
@@ -21,11 +27,12 @@ def at_size(model: SSD, size_wh: tuple[int, int]) -> SSD:
 
 
 @torch.no_grad()
-def transfer(old: SSD, new: SSD) -> None:
+def transfer(old: SSD, new: SSD, predictors: bool = True) -> None:
     """Copy all that lies before the predictors. Where classes stay, the predictors and those classes' rows follow."""
-    for name in ("backbone", "first_map_norm", "extras"):
+    trunk = {"backbone": old.backbone, "first_map_norm": old.first_map_norm, "extras": old.extras[: len(new.extras)]}
+    for name, layers in trunk.items():
         try:
-            getattr(new, name).load_state_dict(getattr(old, name).state_dict())
+            getattr(new, name).load_state_dict(layers.state_dict())
         except RuntimeError as error:
             raise UsageError(f"The settings change the {name}, so the weights of --from do not fit it.") from error
     # The two may predict from different maps; their layers are paired by the map they serve.
@@ -39,7 +46,7 @@ def transfer(old: SSD, new: SSD) -> None:
         if old.spec.maps[old_place].channels != new.spec.maps[place].channels:
             continue
         new.towers[place].load_state_dict(old.towers[old_place].state_dict(), strict=False)
-        if _predictors_carry_over(old.spec, new.spec, old_place, place):
+        if predictors and _predictors_carry_over(old.spec, new.spec, old_place, place):
             new.box_predictors.layers[place].load_state_dict(old.box_predictors.layers[old_place].state_dict())
             *ours, our_last = new.class_predictors.layers[place].children()
             *theirs, their_last = old.class_predictors.layers[old_place].children()

@@ -1,13 +1,12 @@
 """The page that a training run and `eval --out` write."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from multibox.errors import PictureError
 from multibox.evaluation import voc
@@ -22,33 +21,34 @@ _RECALL_STEPS = 100
 _MISS_COLOUR, _ALARM_COLOUR = 0, 2
 
 
+class Curves(NamedTuple):
+    losses: np.ndarray  # rows of epoch, class loss, box loss
+    scores: np.ndarray  # rows of epoch, AP50, AP
+
+
 def write_score_page(
-    path: Path,
-    title: str,
-    notes: Sequence[str],
-    scored: Scored | None,
-    threshold: float,
-    history: Sequence[Mapping[str, Any]] = (),
+    path: Path, title: str, notes: Sequence[str], scored: Scored | None, threshold: float, curves: Curves | None = None
 ) -> None:
-    """`history` holds the rows of metrics.csv. A run without validation has no `scored`, and gets only its curves."""
+    """A run without validation has no `scored`, and gets only its curves."""
     values = _analysis(scored, threshold) if scored else {"scores": None}
-    curves = embed_figure(_curves(history)) if history else ""
-    write_page(path, "scores.html", title=title, notes=notes, threshold=threshold, curves=curves, **values)
+    plots = embed_figure(_plots(curves)) if curves else ""
+    write_page(path, "scores.html", title=title, notes=notes, threshold=threshold, curves=plots, **values)
 
 
-def _curves(history: Sequence[Mapping[str, Any]]) -> Figure:
+def _plots(curves: Curves) -> Figure:
     figure = Figure(figsize=(10.8, 3.2))
     figure.subplots_adjust(0.06, 0.16, 0.99, 0.96, 0.18)
-    lines = {"loss": {"class_loss": "classes", "box_loss": "boxes"}, "validation score": {"ap50": "AP50", "ap": "AP"}}
-    if all(row["ap"] is None for row in history):
-        del lines["validation score"]
-    for axes, (name, columns) in zip(figure.subplots(1, len(lines), squeeze=False)[0], lines.items(), strict=True):
-        for (column, label), colour in zip(columns.items(), (BLUE, ORANGE), strict=True):
-            points = np.array([(row["epoch"], row[column]) for row in history if row[column] is not None])
-            axes.plot(*points.T, color=colour, label=label, marker="." if len(points) < 40 else "")
-        axes.set(xlabel="epoch", ylabel=name, xlim=0, ylim=(0, None if name == "loss" else 1.02))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.legend(frameon=False)
+    plots = (
+        (curves.losses, "loss", ("classes", "boxes"), None),
+        (curves.scores, "validation score", ("AP50", "AP"), 1.02),
+    )
+    for axes, (rows, name, labels, top) in zip(figure.subplots(1, 2), plots, strict=True):
+        axes.set_visible(len(rows) > 0)
+        if len(rows):
+            axes.set_prop_cycle(color=[BLUE, ORANGE])
+            axes.plot(rows[:, 0], rows[:, 1:], label=labels, marker="." if len(rows) < 40 else "")
+            axes.set(xlabel="epoch", ylabel=name, xlim=0, ylim=(0, top))
+            axes.legend(frameon=False)
     return figure
 
 

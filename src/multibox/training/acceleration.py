@@ -61,8 +61,9 @@ def prepare_for_training(model: SSD, recipe: Recipe, cpu_bfloat16: bool) -> None
     for norm in fixed_norms:
         norm.eval().weight.requires_grad_(False)
     if cpu_bfloat16:
-        for layer in filter(_is_depthwise, model.modules()):
-            vars(layer)["_conv_forward"] = partial(_depthwise_forward, layer)
+        for layer in model.modules():
+            if _is_depthwise(layer) or (type(layer) is nn.Conv2d and layer.stride != (1, 1)):
+                vars(layer)["_conv_forward"] = partial(_bfloat16_forward, layer)
 
 
 def _is_depthwise(layer: nn.Module) -> TypeGuard[nn.Conv2d]:
@@ -90,7 +91,12 @@ def _folded_forward(convolution: nn.Conv2d, norm: Any, features: Tensor) -> Tens
     return convolution._conv_forward(features, convolution.weight * scale.view(-1, 1, 1, 1), norm.bias - centre * scale)
 
 
-def _depthwise_forward(layer: nn.Conv2d, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _bfloat16_forward(layer: nn.Conv2d, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if features.shape[3] == 1:  # on a map one cell wide, oneDNN's strided weight gradient reads unset memory
+        with torch.autocast("cpu", enabled=False):
+            return nn.Conv2d._conv_forward(layer, features.float(), weight, bias).to(features.dtype)
+    if not _is_depthwise(layer):
+        return nn.Conv2d._conv_forward(layer, features, weight, bias)
     return Depthwise.apply(features, weight.to(features.dtype), bias, layer.stride, layer.padding)
 
 

@@ -33,7 +33,7 @@ class EpochRow(msgspec.Struct):
 
 
 class Tally(msgspec.Struct):
-    """The losses of the epoch under way."""
+    """The losses of some steps, added up."""
 
     steps: int = 0
     classes: float = 0.0
@@ -42,10 +42,12 @@ class Tally(msgspec.Struct):
     def add(self, classes: float, boxes: float) -> None:
         self.steps, self.classes, self.boxes = self.steps + 1, self.classes + classes, self.boxes + boxes
 
-    def take_means(self) -> tuple[float, float]:
-        means = self.classes / max(1, self.steps), self.boxes / max(1, self.steps)
+    def clear(self) -> None:
         self.steps, self.classes, self.boxes = 0, 0.0, 0.0
-        return means
+
+    @property
+    def means(self) -> tuple[float, float]:
+        return self.classes / max(1, self.steps), self.boxes / max(1, self.steps)
 
 
 class Run(msgspec.Struct):
@@ -62,7 +64,8 @@ class Run(msgspec.Struct):
     finishing_seconds: float = 0.0
     expected_seconds: float = 0.0
     history: list[EpochRow] = []
-    tally: Tally = msgspec.field(default_factory=Tally)
+    tally: Tally = msgspec.field(default_factory=Tally)  # of the epoch under way
+    trace: list[Tally] = []  # equal parts of the budget, for a loss curve however few the epochs
 
 
 def save_checkpoint(folder: Path, spec: ModelSpec, run: Run, tensors: dict[str, Tensor]) -> None:

@@ -25,7 +25,7 @@ _LEAST_SECONDS_TO_VALIDATION, _LEAST_SECONDS_TO_CHECKPOINT = 5, 10
 
 
 class Observer(Protocol):
-    def stepped(self, progress: float, loss: float, seconds_left: float) -> None: ...
+    def stepped(self, progress: float, losses: tuple[float, float], seconds_left: float) -> None: ...
     def validate(self) -> tuple[float | None, float | None]: ...
     def epoch_ended(self, row: EpochRow) -> None: ...
     def checkpoint(self) -> None: ...
@@ -34,7 +34,7 @@ class Observer(Protocol):
 def run_loop(trainer: Trainer, batches: Batches, budget: Budget, tally: Tally, observer: Observer) -> EpochRow | None:
     """Train. Returns the last epoch's row, still without scores, or None if Ctrl-C ended the run early."""
     recipe, team = trainer.recipe, trainer.team
-    epochs_per_step = recipe.batch * recipe.accumulate / len(batches.samples)
+    epochs_per_step = recipe.epochs_per_step(len(batches.samples))
     calm_from = 1 - recipe.augmentation.calm_share
     numbers = count(trainer.steps * recipe.accumulate)
     orders = ((number, budget.progress(number // recipe.accumulate) > calm_from) for number in numbers)
@@ -47,7 +47,8 @@ def run_loop(trainer: Trainer, batches: Batches, budget: Budget, tally: Tally, o
         return list(map(max, team.pool(budget.progress(trainer.steps), interrupted.is_set(), validation.is_due)))
 
     def close_epoch(epoch: int) -> EpochRow:
-        class_loss, box_loss = tally.take_means()
+        class_loss, box_loss = tally.means
+        tally.clear()
         rate = recipe.solver.rate * rate_factor(recipe.solver, progress)
         return EpochRow(epoch, trainer.steps, budget.elapsed, rate, class_loss + box_loss, class_loss, box_loss)
 
@@ -64,7 +65,7 @@ def run_loop(trainer: Trainer, batches: Batches, budget: Budget, tally: Tally, o
                 continue
             skipped = 0
             tally.add(*terms)
-            observer.stepped(progress, sum(terms), budget.seconds_left(trainer.steps))
+            observer.stepped(progress, terms, budget.seconds_left(trainer.steps))
             if progress < 1 and int(trainer.steps * epochs_per_step + 1e-9) > epoch:
                 row = close_epoch(epoch + 1)
                 row.ap, row.ap50 = validation.do(observer.validate) if validates else (None, None)

@@ -1,6 +1,6 @@
 """The MultiBox loss and its alternatives. Labels [N, P] are those of `matching.labels_of`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +13,8 @@ from multibox.training.matching import labels_of, match_by_alignment, match_by_o
 from multibox.training.recipe import Loss, Matching
 from multibox.training.targets import IGNORED, NOTHING, Targets
 from multibox.training.team import ALONE, Team
+
+_SCORES_IN_CACHE = 2**19
 
 
 class Losses(NamedTuple):
@@ -38,7 +40,7 @@ class MultiBoxLoss:
         self._class_logits = torch.tensor(model.spec.class_logits, device=model.mean.device)
 
     def __call__(self, offsets: Tensor, logits: Tensor, targets: Targets) -> Losses:
-        offsets, logits = offsets.float(), logits.float()
+        offsets = offsets.float()
         owners = self.match(offsets, logits, targets)
         labels = labels_of(owners, targets, self.coder.priors_xyxy)
         positives = picture, row = (labels >= 0).nonzero(as_tuple=True)
@@ -53,7 +55,7 @@ class MultiBoxLoss:
         columns = self._class_logits.to(labels.device)[labels[positives]]
         if self.loss.classes == "softmax":
             truth = torch.zeros_like(labels).index_put_(positives, columns)
-            errors = -logits.log_softmax(-1).gather(2, truth[..., None])[..., 0]
+            errors = -logits.float().log_softmax(-1).gather(2, truth[..., None])[..., 0]
             mined = hard_negatives(errors.detach(), labels, self.loss.negative_ratio, self.loss.min_negatives)
             class_loss = errors.where(mined | (labels >= 0), 0).sum()
         else:
@@ -68,7 +70,7 @@ class MultiBoxLoss:
         """The object [N, P] that each default box answers for, or NOTHING."""
         if self.matching.kind == "aligned":
             if self.spec.scores == "softmax":
-                logits = logits[..., self._class_logits] - logits[..., :1]
+                logits = logits[..., self._class_logits].float() - logits[..., :1]
             return match_by_alignment(targets, offsets, logits, self.spec.maps, self.coder, self.matching)
         overlaps = iou(targets.boxes_xyxy[:, :, None], self.coder.priors_xyxy)
         return match_by_overlap(overlaps * (targets.labels >= 0)[..., None], self.matching.threshold)
@@ -93,10 +95,34 @@ def focal_loss(
     gamma = settings.focal_gamma
     negative_weight, positive_weight = (1 - settings.focal_alpha, settings.focal_alpha) if quality is None else (1, 1)
     # Nearly every score aims for 0, so all are treated so at first and the few positives are then put right.
-    as_negative = functional.softplus(logits) * logits.sigmoid() ** gamma
-    chosen = logits[positives]
+    chosen = logits[positives].float()
     aim = torch.ones_like(chosen) if quality is None else quality
     as_positive = functional.binary_cross_entropy_with_logits(chosen, aim, reduction="none")
     as_positive = as_positive * (aim - chosen.sigmoid()).abs() ** gamma
-    negatives = (as_negative * counted[..., None]).sum() - as_negative[positives].sum()
+    negatives = _AllNegative.apply(logits, counted, gamma) - _AllNegative.apply(chosen[None, :, None], None, gamma)
     return negative_weight * negatives + positive_weight * as_positive.sum()
+
+
+class _AllNegative(torch.autograd.Function):
+    """The sum of softplus(x) * sigmoid(x) ** gamma over logits [N, P, C].
+
+    With many classes these are the step's largest tensors. Autograd would keep six of their size; this keeps one.
+    """
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, counted: Tensor | None, gamma: float) -> Any:
+        context.slopes, total = torch.empty_like(logits), logits.new_zeros((), dtype=torch.float32)
+        at_once = len(logits) if logits.is_cuda else max(1, _SCORES_IN_CACHE // max(1, logits[0].numel()))
+        for first in range(0, len(logits), at_once):
+            part = slice(first, first + at_once)
+            values = logits[part].float()
+            score, error = values.sigmoid(), functional.softplus(values)
+            weight = score**gamma if counted is None else (score**gamma).mul_(counted[part, :, None])
+            error *= weight
+            total += error.sum()
+            context.slopes[part] = weight.mul_(score).addcmul_(error, score.sub_(1), value=-gamma)
+        return total
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        return context.slopes * gradients[0], None, None

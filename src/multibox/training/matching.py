@@ -56,7 +56,7 @@ def match_by_alignment(
 
     picture = torch.arange(len(rows), device=rows.device)[:, None, None]
     overlap = iou(objects, coder.decode(offsets[picture, rows], rows))
-    score = logits[picture, rows, targets.labels.clamp(min=0)[..., None]].sigmoid()
+    score = logits[picture, rows, targets.labels.clamp(min=0)[..., None]].float().sigmoid()
     alignment = (overlap**4 * score.sqrt() + 1e-9 * fit).where(fit > 0, 0)
     alignment, best = alignment.topk(min(settings.positives, rows.shape[2]))
     rows = rows.gather(2, best).flatten(1)

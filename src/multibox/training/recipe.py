@@ -101,7 +101,7 @@ class Recipe(Record, frozen=True):
     min_steps: Natural = 1000  # a budget too short for this many steps shrinks the batch...
     min_batch: Count = 2  # ...but not below this
     seed: Natural = 0
-    pretrained: bool = True
+    pretrained: bool | Literal["imagenet"] = True  # true: mobile-voc's layers where they fit, else ImageNet's
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     compile: bool | Literal["auto"] = "auto"  # auto: on a GPU, where the run is long enough to repay it
     frozen_stride: Natural = 0  # pretrained layers up to this stride do not learn
@@ -113,6 +113,9 @@ class Recipe(Record, frozen=True):
     matching: Matching = Matching()
     loss: Loss = Loss()
     solver: Solver = Solver()
+
+    def epochs_per_step(self, pictures: int) -> float:
+        return self.batch * self.accumulate / pictures
 
     def steps(self, pictures: int) -> int:
         """The length of a budget that is not in minutes."""

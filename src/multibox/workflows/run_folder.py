@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from multibox.data.splits import TrainingSplits
@@ -17,9 +18,9 @@ from multibox.files import REPORT_FILE, absolute, write_atomically
 from multibox.inference.loading import GRAPH_FILE, WEIGHTS_FILE
 from multibox.notices import log
 from multibox.report.progress import TrainingProgress, clock_time
-from multibox.report.score_page import write_score_page
+from multibox.report.score_page import Curves, write_score_page
 from multibox.training.budget import Budget
-from multibox.training.checkpoints import CHECKPOINT_FILE, EpochRow, Run, save_checkpoint
+from multibox.training.checkpoints import CHECKPOINT_FILE, EpochRow, Run, Tally, save_checkpoint
 from multibox.training.configuration import to_toml
 from multibox.training.rounding import round_to_bfloat16
 from multibox.training.trainer import Trainer
@@ -28,6 +29,7 @@ from multibox.workflows.validation import validate
 METRICS_FILE, CONFIG_FILE = "metrics.csv", "config.toml"
 RUN_FILES = (WEIGHTS_FILE, GRAPH_FILE, CHECKPOINT_FILE, METRICS_FILE, CONFIG_FILE, REPORT_FILE)
 _THRESHOLD_RANGE = (0.05, 0.95)
+_TRACE_POINTS = 60
 
 
 class RunFolder:
@@ -44,8 +46,11 @@ class RunFolder:
             lines = [_csv_line(EpochRow.__struct_fields__), *(_csv_line(_cells(row)) for row in run.history)]
             write_atomically(folder / METRICS_FILE, b"".join(lines))
 
-    def stepped(self, progress: float, loss: float, seconds_left: float) -> None:
-        self.bar.update(progress, loss, seconds_left)
+    def stepped(self, progress: float, losses: tuple[float, float], seconds_left: float) -> None:
+        self.bar.update(progress, sum(losses), seconds_left)
+        if not self.run.trace or len(self.run.trace) < progress * _TRACE_POINTS:
+            self.run.trace.append(Tally())
+        self.run.trace[-1].add(*losses)
 
     def validate(self) -> tuple[float | None, float | None]:
         if not self.validation:
@@ -80,9 +85,11 @@ class RunFolder:
             log.info("Validation: %s  threshold %g", _headline(scores), model.spec.selection.threshold)
             if last:
                 last.ap, last.ap50 = scores.ap, scores.ap50
-        if not self._writes:
-            return
-        save_model(model, self.folder)
+        # The others wait, as `torchrun` would stop the leader if one of them ended first with Ctrl-C's status.
+        self.trainer.team.from_leader(lambda: self._save(scored, last))
+
+    def _save(self, scored: Scored | None, last: EpochRow | None) -> None:
+        save_model(self.trainer.average, self.folder)
         if last:
             self.epoch_ended(last)
         self._write_report(scored, finished=last is not None)
@@ -97,8 +104,16 @@ class RunFolder:
             f"Trained on {self.splits.description}.",
             f"{ending} after {self.trainer.steps} steps and {clock_time(self.budget.elapsed)}.",
         ]
-        title, history = f"Training run: {absolute(self.folder).name}", msgspec.to_builtins(self.run.history)
-        write_score_page(self.folder / REPORT_FILE, title, notes, scored, spec.selection.threshold, history)
+        title = f"Training run: {absolute(self.folder).name}"
+        write_score_page(self.folder / REPORT_FILE, title, notes, scored, spec.selection.threshold, self._curves())
+
+    def _curves(self) -> Curves:
+        epochs_per_step, trace = self.run.recipe.epochs_per_step(len(self.splits.train)), self.run.trace
+        steps = np.cumsum([each.steps for each in trace], dtype=int)
+        steps += self.trainer.steps - steps.max(initial=0)  # steps that were skipped are in no tally
+        losses = [(step * epochs_per_step, *each.means) for step, each in zip(steps.tolist(), trace, strict=True)]
+        scores = [(row.step * epochs_per_step, row.ap50, row.ap) for row in self.run.history if row.ap is not None]
+        return Curves(np.array(losses), np.array(scores))
 
 
 def _headline(scores: Scores) -> str:

@@ -8,25 +8,35 @@ from msgspec.structs import replace
 
 from multibox.data.dataset import Sample
 from multibox.data.sizing import choose_crop, choose_input, with_trained_scale
+from multibox.inference.loading import WEIGHTS_FILE
 from multibox.network.ssd import SSD
-from multibox.network.transfer import shares_classes, transfer
+from multibox.network.storage import load_weights
+from multibox.network.transfer import has_same_trunk, shares_classes, transfer
 from multibox.notices import log
 from multibox.report.progress import clock_time
+from multibox.spec import ModelSpec
 from multibox.training import planning
 from multibox.training.configuration import Settings, without_pretraining
 from multibox.training.recipe import Recipe
 from multibox.training.team import Team
+from multibox.workflows.models import PACKAGED_FOLDER, PACKAGED_MODEL
 
 _FOCUS_ON_CROPS = 0.6  # most windows of a large picture would otherwise be empty
 
 
 def build_model(settings: Settings, start: SSD | None) -> SSD:
     """The network with its starting weights."""
-    spec = settings.spec
+    spec, pretrained = settings.spec, settings.recipe.pretrained
+    packaged = _packaged_start(spec) if pretrained is True and start is None else None
+    if packaged:
+        spec = replace(spec, input=replace(spec.input, mean=packaged.spec.input.mean, std=packaged.spec.input.std))
     torch.manual_seed(settings.recipe.seed)
-    model = SSD(spec, pretrained=settings.recipe.pretrained and start is None)
+    model = SSD(spec, pretrained=bool(pretrained) and not (start or packaged))
     if start:
         transfer(start, model)
+    elif packaged:
+        log.info("Starting from the layers of %s.", PACKAGED_MODEL)
+        transfer(packaged, model, predictors=False)  # they belong to its default boxes, and ours are fitted anew
     size = sum(parameter.numel() for parameter in model.parameters())
     log.info("%s, %.1f M parameters.", spec.describe(), size / 1e6)
     if spec.input.tiled:
@@ -35,6 +45,12 @@ def build_model(settings: Settings, start: SSD | None) -> SSD:
         shapes = "  ".join(f"{width:.0f}x{height:.0f}" for width, height in each.shapes_wh)
         log.info("  Default boxes on the %dx%d map: %s", each.columns, each.rows, shapes)
     return model
+
+
+def _packaged_start(spec: ModelSpec) -> SSD | None:
+    """The packaged detector, unless the design's backbone or extra layers are others."""
+    packaged = load_weights(PACKAGED_FOLDER / WEIGHTS_FILE)
+    return packaged if has_same_trunk(packaged.spec, spec) else None
 
 
 def fit_to_data(settings: Settings, classes: tuple[str, ...], samples: Sequence[Sample], start: SSD | None) -> Settings:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from lxml import etree
 
@@ -66,7 +67,7 @@ def coco_file(pictures: Sequence[PictureLabels], classes: Sequence[str], categor
     taken = {picture.image_id for picture in pictures}
     free_ids = (number for number in range(1, 2 * len(pictures) + 1) if number not in taken)
     images = []
-    annotations: list[dict[str, object]] = []
+    annotations: list[msgspec.Raw] = []  # encoded at once, as a dict takes five times the memory
     for picture in pictures:
         image_id = next(free_ids) if picture.image_id is None else picture.image_id
         width, height = picture.size_wh
@@ -79,10 +80,13 @@ def coco_file(pictures: Sequence[PictureLabels], classes: Sequence[str], categor
                 "bbox": box,
             }
             row |= {"area": round(box[2] * box[3], 2), "iscrowd": 0}
-            annotations.append(row if score is None else row | {"score": score})
+            annotations.append(msgspec.Raw(msgspec.json.encode(row if score is None else row | {"score": score})))
     categories = [{"id": each, "name": name} for each, name in zip(category_ids, classes, strict=True)]
     info = {"description": PROVENANCE} if any(picture.scores is not None for picture in pictures) else {}
-    return json.dumps({"info": info, "images": images, "categories": categories, "annotations": annotations}).encode()
+    # Names go through `json`, which can spell the bytes of a file name that is not UTF-8.
+    parts = {"info": info, "images": images, "categories": categories}
+    encoded = {key: msgspec.Raw(json.dumps(part)) for key, part in parts.items()}
+    return msgspec.json.encode({**encoded, "annotations": annotations})
 
 
 def csv_file(pictures: Sequence[PictureLabels], classes: Sequence[str]) -> bytes:

@@ -1,0 +1,51 @@
+"""mobile-voc, which comes in the package."""
+
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from matplotlib import cbook
+
+import multibox
+from multibox.geometry.boxes import iou
+from multibox.network.presets import VOC_CLASSES
+from multibox.network.storage import load_weights
+from multibox.workflows.models import PACKAGED_FOLDER
+
+PORTRAIT = Path(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+
+
+@pytest.fixture(autouse=True)
+def no_network(monkeypatch):
+    def refuse(*arguments):
+        pytest.fail(f"A connection was tried: {arguments}")
+
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+
+
+def test_it_finds_the_person_in_a_portrait(command):
+    (line,) = command("predict", "mobile-voc", PORTRAIT, "--json").lines
+    best = line["detections"][0]
+    assert best["label"] == "person"
+    assert iou(np.array(best["box"]), np.array([30, 20, 512, 600])) > 0.7
+
+
+def test_its_two_files_are_one_model_and_fit_in_20_megabytes():
+    weights, graph = (multibox.load("mobile-voc", engine=each, device="cpu") for each in ("torch", "onnxruntime"))
+    assert weights.spec == graph.spec
+    assert graph.classes == VOC_CLASSES
+    np.testing.assert_allclose(weights(PORTRAIT, 0.1).scores, graph(PORTRAIT, 0.1).scores, atol=1e-3)
+    assert sum(each.stat().st_size for each in PACKAGED_FOLDER.iterdir()) < 20e6
+
+
+@pytest.mark.parametrize("design", [{}, {"model.network.neck_channels": 0, "model.network.maps": [0, 1]}])
+def test_training_starts_from_it_with_boxes_of_its_own(few_shapes, tmp_path, without_export, design):
+    settings = {"recipe.iterations": 1, "recipe.solver.rate": 1e-9, **design}
+    multibox.train(few_shapes, tmp_path, rename={"star": "person"}, settings=settings)
+    ready, trained = (load_weights(folder / "model.safetensors") for folder in (PACKAGED_FOLDER, tmp_path))
+    torch.testing.assert_close(trained.backbone.state_dict(), ready.backbone.state_dict(), rtol=1e-2, atol=1e-4)
+    assert trained.spec.input.size_wh != ready.spec.input.size_wh
+    assert trained.spec.default_boxes != ready.spec.default_boxes
