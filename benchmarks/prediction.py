@@ -16,12 +16,14 @@ from pathlib import Path
 
 import common
 import cv2
+import onnx
 import torch
 from PIL import Image
 from torchvision.models import detection
 from torchvision.transforms.functional import pil_to_tensor
 
 import multibox
+from multibox.exchange.int8 import quantise
 from multibox.exchange.onnx_export import save_model
 from multibox.network.presets import preset
 from multibox.network.ssd import SSD, DetectionGraph
@@ -105,7 +107,9 @@ def main(scratch, source):
     for name, peer in peers.items():
         torch.save(peer.state_dict(), scratch / f"{name}.pth")
         multibox.import_checkpoint(scratch / f"{name}.pth", scratch / name)
-    multibox.export(scratch / "ssd300", scratch / "ssd300-int8.onnx", int8=photo.parent)
+    # Not through `export`, which would refuse random weights for the accuracy that they lose.
+    calibration = [cv2.resize(cv2.imread(str(photo), cv2.IMREAD_COLOR_RGB), (300, 300))]
+    onnx.save(quantise(onnx.load(scratch / "ssd300/model.onnx"), calibration), scratch / "ssd300-int8.onnx")
     save_mobile(scratch / "mobile", photo)
     two_stage = detection.fasterrcnn_resnet50_fpn(
         weights=None, weights_backbone=None, num_classes=21, box_score_thresh=0.5

@@ -133,7 +133,7 @@ class Trainer:
 def _joined(model: SSD) -> DistributedDataParallel:
     design = model.spec.network
     has_idle_layers = bool(design.maps) and (not design.neck_channels or design.first_map_norm != "none")
-    return DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=has_idle_layers)
+    return DistributedDataParallel(model, find_unused_parameters=has_idle_layers)
 
 
 def _floats(model: SSD) -> list[Tensor]:
