@@ -18,7 +18,7 @@ from multibox.workflows import run_folder
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 # These need a download, another project's checkpoint or the demo's folder, so only their arguments are checked.
-NOT_RUN = ("-coco ", "multibox import ", "multibox-demo/", " voc2007 ", " bccd ")
+NOT_RUN = ("-coco ", "multibox import ", "multibox-demo/", " voc2007 ", " bccd")
 
 
 def blocks(page, language):

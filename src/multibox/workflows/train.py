@@ -33,7 +33,7 @@ from multibox.workflows.networks import load_network, size_settings
 from multibox.workflows.run_folder import RUN_FILES, RunFolder
 from multibox.workflows.train_setup import build_model, fit_to_data, settle_recipe
 
-_VALIDATION_SPEED = 1.5  # float32 prediction against a training step
+_VALIDATION_SPEED = 0.6  # float32 prediction, with decoding and NMS, against a training step
 _VALIDATION_SHARE = 0.03  # of a time budget, for the last validation
 _FEWEST_TO_VALIDATE = 10
 _SECONDS_THAT_REPAY_COMPILING = 900
