@@ -128,14 +128,15 @@ def one_run(options):
 
 def plot(records, path):
     names = sorted({each["data"] for each in records})
-    figure = Figure(figsize=(3.4 * len(names) + 0.6, 3.2), layout="constrained")
+    figure = Figure(figsize=(3.4 * len(names) + 2.6, 3.2), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         for index, trainer in enumerate(TRAINERS):
             runs = [each for each in records if (each["data"], each["trainer"], each["set"]) == (name, trainer, [])]
             minutes = sorted({each["minutes"] for each in runs})
             means = [np.mean([each["ap"] for each in runs if each["minutes"] == budget]) for budget in minutes]
             axes.plot(minutes, means, f"o-C{index}", label=trainer if runs else None)
-        axes.set(title=name, xlabel="minutes of training", ylabel="COCO AP", xlim=0, ylim=0)
+        top = 1.15 * max(each["ap"] for each in records if each["data"] == name) + 0.01
+        axes.set(title=name, xlabel="minutes of training", ylabel="COCO AP", xlim=0, ylim=(-0.01, top))
         axes.legend(frameon=False)
     figure.savefig(path, dpi=100)
 

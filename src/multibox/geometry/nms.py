@@ -23,17 +23,17 @@ def suppress(
     boxes_xyxy: np.ndarray, scores: np.ndarray, *, threshold: float, iou: float, top_k: int, limit: int
 ) -> Survivors:
     """Thin P boxes with scores [P, classes]: at most `top_k` candidates a class, and `limit` detections in all."""
-    candidates = np.flatnonzero(scores > threshold)
-    values = scores.ravel()[candidates]
+    rows, labels = np.divmod(np.flatnonzero(scores > threshold), scores.shape[1])
+    values = scores[rows, labels]
     # No box suppresses a better one, so where the best few already fill the limit, the rest cannot matter.
     few = _GROWTH * limit
     while _GROWTH * few < min(len(values), top_k * scores.shape[1]):
         best = values >= np.partition(values, -few)[-few]
-        kept = _by_class(boxes_xyxy, *np.divmod(candidates[best], scores.shape[1]), values[best], iou, top_k, limit)
+        kept = _by_class(boxes_xyxy, rows[best], labels[best], values[best], iou, top_k, limit)
         if kept.capped and len(kept.rows) == limit:
             return kept
         few *= _GROWTH
-    return _by_class(boxes_xyxy, *np.divmod(candidates, scores.shape[1]), values, iou, top_k, limit)
+    return _by_class(boxes_xyxy, rows, labels, values, iou, top_k, limit)
 
 
 def _by_class(
