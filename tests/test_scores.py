@@ -45,6 +45,22 @@ def test_coco_scores_agree_with_pycocotools(tmp_path, seed):
     assert scores.classes["class 8"].ap is None
 
 
+def test_many_tied_detections_agree_with_pycocotools_when_read_in_parts(tmp_path, monkeypatch):
+    results, truth = coco_case(tmp_path, 0)
+    rng, few = np.random.default_rng(0), json.loads(results.read_text())
+    many = [each | {"bbox": (each["bbox"] * rng.uniform(0.5, 1.5, 4)).tolist()} for each in few * 45]
+    results.write_text(json.dumps([each | {"score": round(rng.random(), 1)} for each in many]))
+    reference = COCO(truth)
+    evaluation = COCOeval(reference, reference.loadRes(str(results)), "bbox")
+    evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
+    whole = multibox.score(results, truth)
+    monkeypatch.setattr("multibox.data.formats.coco._CHUNK", 700)
+    monkeypatch.setattr("multibox.evaluation.voc._AT_ONCE", 900)
+    assert multibox.score(results, truth) == whole
+    assert [getattr(whole, key) for key in COCO_KEYS] == pytest.approx(evaluation.stats[:6], abs=1e-9)
+    assert multibox.score(results, truth, max_detections=1000).ap != whole.ap
+
+
 def test_results_with_their_own_ids_are_matched_by_name(tmp_path):
     results, truth = coco_case(tmp_path, 0)
     expected, document = multibox.score(results, truth), json.loads(truth.read_text())

@@ -26,6 +26,14 @@ def _as_written(boxes_xyxy: np.ndarray) -> np.ndarray:
     return xyxy_to_xywh(boxes_xyxy).round(9)
 
 
+def _within_limit(results: Results, classes: int, limit: int) -> Results:
+    """Without the detections that the protocol ignores, as hotcoco would hold each in some 300 bytes."""
+    groups = results.pictures * classes + results.labels
+    order = np.lexsort((-results.scores, groups))
+    groups = groups[order]
+    return results.where(order[np.arange(len(order)) - np.searchsorted(groups, groups) < limit])
+
+
 def average_precisions(
     truth: Truth, results: Results, pictures: int, classes: int, max_detections: int = MAX_DETECTIONS
 ) -> dict[str, np.ndarray]:
@@ -40,8 +48,9 @@ def average_precisions(
         area=np.where(truth.marks == Mark.DIFFICULT, _BEYOND_EVERY_SIZE, truth.areas.astype(np.float64)),
         iscrowd=truth.marks == Mark.CROWD,
     )
+    results = _within_limit(results, classes, max_detections)
     rows = np.column_stack([results.pictures, _as_written(results.boxes_xyxy), results.scores, results.labels])
-    evaluation = hotcoco.COCOeval(labelled, labelled.load_res(rows.astype(np.float64)), "bbox")
+    evaluation = hotcoco.COCOeval(labelled, labelled.load_res(rows.astype(np.float64, copy=False)), "bbox")
     evaluation.params.max_dets = [max_detections]
     evaluation.evaluate()
     evaluation.accumulate()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from multibox.data.dataset import Id, Sample, label_map
@@ -33,7 +34,7 @@ def read_results(
         results = _read_coco(documents[0], samples, classes, renamed)
     else:
         raise DataError(f"{path} is neither one COCO JSON file nor VOC files named like comp4_det_test_CLASS.txt.")
-    if not np.isfinite(np.column_stack([results.boxes_xyxy, results.scores])).all():
+    if not (np.isfinite(results.boxes_xyxy).all() and np.isfinite(results.scores).all()):
         raise DataError(f"{path} has a detection without a finite box and score.")
     known = np.ones(len(results.scores), bool)
     for column, what in ((results.pictures, "on pictures outside the split"), (results.labels, "of unknown classes")):
@@ -86,18 +87,18 @@ def _read_coco(path: Path, samples: Sequence[Sample], classes: Sequence[str], re
     """Pictures and classes are matched by name where the file names them, and by the data set's ids otherwise."""
     top = read_json(path)
     if isinstance(top, list):
-        top = {"annotations": coco.as_list(top)}
-    if "annotations" not in top:
+        items, top = top, {}
+    elif "annotations" in top:
+        items = decode(top["annotations"], list[msgspec.Raw], path, "detections")
+    else:
         raise DataError(f'{path} holds no detections: expected a list, or one under "annotations".')
-    found = decode(top["annotations"], list[coco.Annotation], path, "detections")
-    image_ids, category_ids = [each.image_id for each in found], [each.category_id for each in found]
 
     if "images" in top:
         images = decode(top["images"], list[coco.Image], path, "images")
         places = _by_name([each.file_name or str(each.id) for each in images], samples).tolist()
-        pictures = coco.IdIndex(dict(zip([each.id for each in images], places, strict=True))).find(image_ids)
+        pictures = coco.IdIndex(dict(zip([each.id for each in images], places, strict=True)))
     else:
-        pictures = coco.IdIndex(_picture_ids(samples)).find(image_ids)
+        pictures = coco.IdIndex(_picture_ids(samples))
 
     ids: dict[Id, str] = {name: name for name in classes if not name.isdecimal()}
     if "categories" in top:
@@ -105,12 +106,20 @@ def _read_coco(path: Path, samples: Sequence[Sample], classes: Sequence[str], re
         ids |= {each.id: class_name(str(each.name)) for each in categories}
     elif samples[0].category_ids:
         ids |= {value: name for name, value in samples[0].category_ids.items()}
-    elif any(isinstance(each, int) for each in category_ids):
-        raise DataError(f'{path} numbers its classes, and the labels have no ids. Add "categories" to the file.')
-    labels = coco.IdIndex(
-        dict(zip(ids, label_map(list(map(renamed, ids.values())), classes).tolist(), strict=True))
-    ).find(category_ids)
-    return Results(pictures, labels, coco.corners(found), np.array([each.score for each in found], np.float64))
+    labels = coco.IdIndex(dict(zip(ids, label_map(list(map(renamed, ids.values())), classes).tolist(), strict=True)))
+    knows_numbers = "categories" in top or samples[0].category_ids
+
+    count = len(items)
+    results = Results(np.empty(count, int), np.empty(count, int), np.empty((count, 4)), np.empty(count))
+    for start, found in coco.in_chunks(items, path):
+        category_ids, part = [each.category_id for each in found], slice(start, start + len(found))
+        if not knows_numbers and any(isinstance(each, int) for each in category_ids):
+            raise DataError(f'{path} numbers its classes, and the labels have no ids. Add "categories" to the file.')
+        results.pictures[part] = pictures.find([each.image_id for each in found])
+        results.labels[part] = labels.find(category_ids)
+        results.boxes_xyxy[part] = coco.corners(found)
+        results.scores[part] = np.array([each.score for each in found], np.float64)
+    return results
 
 
 def _picture_ids(samples: Sequence[Sample]) -> dict[Id, int]:

@@ -29,5 +29,5 @@ class Results(NamedTuple):
     boxes_xyxy: np.ndarray
     scores: np.ndarray
 
-    def where(self, index: np.ndarray) -> "Results":
+    def where(self, index: np.ndarray | slice) -> "Results":
         return Results(*(column[index] for column in self))

@@ -8,6 +8,7 @@ from multibox.geometry.boxes import iou
 
 FALSE_ALARM, IGNORED = -1, -2
 _LAST_PIXEL = np.array([0, 0, 1, 1])  # VOC counts both ends of a side
+_AT_ONCE = 2**18  # detections
 
 
 def claims(truth: Truth, results: Results, threshold: float = 0.5) -> np.ndarray:
@@ -15,7 +16,9 @@ def claims(truth: Truth, results: Results, threshold: float = 0.5) -> np.ndarray
 
     A detection looks only at the object of its class that it overlaps most. The best-scoring one claims it.
     """
-    nearest, overlap = _nearest_objects(truth, results)
+    starts = range(0, max(1, len(results.scores)), _AT_ONCE)
+    parts = [_nearest_objects(truth, results.where(slice(start, start + _AT_ONCE))) for start in starts]
+    nearest, overlap = map(np.concatenate, zip(*parts, strict=True))
     close = np.flatnonzero(overlap >= threshold)
     close = close[np.argsort(-results.scores[close], kind="stable")]
     outcomes = np.full(len(results.scores), FALSE_ALARM)

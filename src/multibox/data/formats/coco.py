@@ -1,6 +1,7 @@
 """COCO: one JSON file of images, categories and annotations, joined by id."""
 
 from array import array
+from collections.abc import Iterator
 from itertools import chain
 from math import nan
 from pathlib import Path
@@ -77,11 +78,9 @@ def read(top: JsonTop, path: Path) -> Labels:
     ]
     pictures = IdIndex(_places([each.id for each in images], path, "image"))
     kinds = IdIndex(_places([each.id for each in categories], path, "category"))
-    annotations, unlisted = decode(top["annotations"], list[msgspec.Raw], path, "annotations"), set()
-    for start in range(0, len(annotations), _CHUNK):
-        chunk = as_list(annotations[start : start + _CHUNK])
-        what = f"annotations, counting from number {start + 1}"
-        unlisted |= _add(decode(chunk, list[Annotation], path, what), start, pictures, kinds, labels)
+    unlisted = set()
+    for start, chunk in in_chunks(decode(top["annotations"], list[msgspec.Raw], path, "annotations"), path):
+        unlisted |= _add(chunk, start, pictures, kinds, labels)
     counts = np.bincount(labels.labels, minlength=len(categories))
     if 0 in unlisted and categories and categories[0].id == 1 and not counts[-1]:
         raise DataError(f"{path}: its annotations seem to count classes from 0, and its categories from 1.")
@@ -89,8 +88,11 @@ def read(top: JsonTop, path: Path) -> Labels:
     return labels
 
 
-def as_list(items: list[msgspec.Raw]) -> msgspec.Raw:
-    return msgspec.Raw(b"[" + b",".join(items) + b"]")
+def in_chunks(items: list[msgspec.Raw], path: Path) -> Iterator[tuple[int, list[Annotation]]]:
+    """Annotations a few at a time, with the place of each chunk's first. All at once would take far more memory."""
+    for start in range(0, len(items), _CHUNK):
+        chunk = msgspec.Raw(b"[" + b",".join(items[start : start + _CHUNK]) + b"]")
+        yield start, decode(chunk, list[Annotation], path, f"annotations, counting from number {start + 1}")
 
 
 def _add(

@@ -66,27 +66,23 @@ def coco_file(pictures: Sequence[PictureLabels], classes: Sequence[str], categor
     category_ids = category_ids or range(1, len(classes) + 1)
     taken = {picture.image_id for picture in pictures}
     free_ids = (number for number in range(1, 2 * len(pictures) + 1) if number not in taken)
-    images = []
-    annotations: list[msgspec.Raw] = []  # encoded at once, as a dict takes five times the memory
+    images, count = [], 0
+    annotations = bytearray()  # encoded at once, as a dict takes five times the memory
     for picture in pictures:
         image_id = next(free_ids) if picture.image_id is None else picture.image_id
         width, height = picture.size_wh
         images.append({"id": image_id, "file_name": str(picture.name), "width": width, "height": height})
         for label, box, score in picture.rows(xyxy_to_xywh(picture.boxes_xyxy), 2):
-            row: dict[str, object] = {
-                "id": len(annotations) + 1,
-                "image_id": image_id,
-                "category_id": category_ids[label],
-                "bbox": box,
-            }
-            row |= {"area": round(box[2] * box[3], 2), "iscrowd": 0}
-            annotations.append(msgspec.Raw(msgspec.json.encode(row if score is None else row | {"score": score})))
+            count += 1
+            row: dict[str, object] = {"id": count, "image_id": image_id, "category_id": category_ids[label]}
+            row |= {"bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0}
+            annotations += b"," * (count > 1) + msgspec.json.encode(row if score is None else row | {"score": score})
     categories = [{"id": each, "name": name} for each, name in zip(category_ids, classes, strict=True)]
     info = {"description": PROVENANCE} if any(picture.scores is not None for picture in pictures) else {}
     # Names go through `json`, which can spell the bytes of a file name that is not UTF-8.
     parts = {"info": info, "images": images, "categories": categories}
     encoded = {key: msgspec.Raw(json.dumps(part)) for key, part in parts.items()}
-    return msgspec.json.encode({**encoded, "annotations": annotations})
+    return msgspec.json.encode({**encoded, "annotations": [msgspec.Raw(annotations)]})
 
 
 def csv_file(pictures: Sequence[PictureLabels], classes: Sequence[str]) -> bytes:
