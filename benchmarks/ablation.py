@@ -27,6 +27,11 @@ CHANGES = {
     },
     "AdamW": {"recipe.solver.kind": "adamw", "recipe.solver.rate": 2e-3},
     "no mosaic": {"recipe.augmentation.mosaic_probability": 0},
+    "no mixup, and the full backbone rate": {
+        "recipe.augmentation.mixup_probability": 0,
+        "recipe.solver.backbone_rate": 0.12,
+    },
+    "no voting": {"model.selection.vote_above": 1},
     "the size and crops that it chooses": {"model.input.width": None, "model.input.height": None},
     "starting from mobile-voc": {"recipe.pretrained": True},
 }

@@ -30,9 +30,9 @@ from multibox.data.loading import load_dataset
 from multibox.data.pictures import read_picture
 from multibox.data.splits import named_split
 from multibox.evaluation.scores import score_results
-from multibox.evaluation.tables import Results
 from multibox.machine import usable_cores
 from multibox.network.lite_mobilenet import IMAGENET_SOURCE
+from multibox.workflows.evaluate import tabulate
 
 
 def run_multibox(folder, classes, options):
@@ -118,8 +118,7 @@ def one_run(options):
             copy.with_suffix(".txt").write_bytes(writers.yolo_file(labels, dataset.classes))
         detect = TRAINERS[options.trainers[0]](folder, dataset.classes, options)
         samples = named_split(dataset, options.test_split)
-        rows = [(np.full(len(found[0]), at), *found) for at, found in enumerate(detect(each.path) for each in samples)]
-    scores = score_results(samples, Results(*map(np.concatenate, zip(*rows, strict=True))), dataset.classes)
+        scores = score_results(*tabulate(samples, [detect(each.path) for each in samples]), dataset.classes)
     record = {"data": options.data.name, "trainer": options.trainers[0], "minutes": options.minutes[0]}
     record |= {"seed": options.seed, "set": options.set, "ap": round(scores.ap, 4), "ap50": round(scores.ap50, 4)}
     with options.results.open("a") as file:

@@ -45,6 +45,23 @@ def test_a_mosaic_labels_each_of_its_pictures():
     assert len(augment(white_box(), rng, [white_box()], calm=True).labels) == 1
 
 
+def test_mixup_shows_and_labels_both_pictures():
+    settings = replace(RECIPES["mobile"].augmentation, colour=NO_COLOUR, mosaic_probability=0, mixup_probability=1)
+    augment = Augmenter(replace(settings, min_visible=0), Input(200, 150, mean=(0, 0, 0)))
+    red, blue = (
+        Example(white_box().pixels * (np.arange(3) == channel), BOX, np.array([channel])) for channel in (0, 2)
+    )
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        pixels, boxes, labels, _ = augment(red, rng, [blue])
+        assert labels.tolist() == [0, 2]
+        assert 100 < pixels[..., 0].max() == pytest.approx(255 - int(pixels[..., 2].max()), abs=1)
+        for box, channel in zip(boxes, labels, strict=True):
+            y, x = np.nonzero(pixels[..., channel] > 60)
+            np.testing.assert_allclose(box, [x.min(), y.min(), x.max() + 1, y.max() + 1], atol=1.6)
+    assert augment(red, rng, [blue], calm=True).labels.tolist() == [0]
+
+
 def test_a_quarter_turn_mirrors_nothing():
     pixels = np.random.default_rng(0).integers(0, 255, (64, 64, 3), np.uint8)
     settings = Augmentation(expand_probability=0, crop_overlaps=(), flip_x=0, quarter_turn=1, colour=NO_COLOUR)

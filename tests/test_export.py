@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from msgspec.structs import replace
 
 import multibox
 from multibox.data.pictures import read_picture
@@ -67,6 +68,16 @@ def test_nms_outputs_have_a_fixed_size_and_come_best_first(run, pixels, expected
     assert nothing["labels"].tolist() == [[-1] * 300]
 
 
+@pytest.mark.parametrize("changes", [{}, {"vote_above": 1}, {"clip_before_nms": False}])
+def test_the_graph_selects_as_the_detector_does(run, pixels, changes):
+    detector = multibox.load(run, engine="onnxruntime")
+    detector.spec = replace(detector.spec, selection=replace(detector.spec.selection, **changes))
+    graph, found = profiles.wrap(onnx.load(run / "model.onnx"), detector.spec, "nms", 0.05), detector(pixels, 0.05)
+    boxes = run_in_ort(graph.SerializeToString(), {"pictures": blob(pixels)})["boxes"][0]
+    assert found.scores.min() < 0.1 < found.scores.max()
+    np.testing.assert_allclose(boxes[: len(found)], found.xyxy, atol=0.05)
+
+
 def test_detection_output_as_frigate_reads_it(run, pixels, expected, tmp_path):
     openvino = pytest.importorskip("openvino")
     model = openvino.Core().compile_model(multibox.export(run, tmp_path / "a.onnx", profile="detection-output"), "CPU")
@@ -89,7 +100,9 @@ def test_jetson_as_detectnet_reads_it(run, pixels, expected, tmp_path):
     assert (names[0], len(names)) == ("BACKGROUND", scores.shape[1])
     row, column = np.unravel_index(scores[:, 1:].argmax(), scores[:, 1:].shape)
     assert names[column + 1] == expected.names[0]
-    np.testing.assert_allclose((128 * outputs["boxes"][0, row]).clip(0, 128), expected.xyxy[0], atol=0.05)
+    unvoted = run_in_ort(run / "model.onnx", {"pictures": blob(pixels)})["boxes"][0, row]
+    np.testing.assert_allclose(128 * outputs["boxes"][0, row], unvoted, atol=0.05)
+    assert iou(unvoted, expected.xyxy[0]) > 0.8
     with pytest.raises(ModelError, match="another program"):
         multibox.load(tmp_path / "a.onnx")
 

@@ -7,6 +7,7 @@ from multibox.geometry import boxes
 from multibox.geometry.fitting import first_useful_map, fit_shapes
 from multibox.geometry.nms import suppress
 from multibox.geometry.placement import place
+from multibox.geometry.voting import vote
 from multibox.spec import Input
 
 
@@ -54,6 +55,30 @@ def test_nms_says_when_a_limit_bites(limits):
     apart = np.array([[10.0 * i, 0, 10 * i + 5, 5] for i in range(4)])
     kept = suppress(apart, np.array([[0.6], [0.9], [0.7], [0.8]]), threshold=0.5, iou=0.5, **limits)
     assert (kept.rows.tolist(), kept.capped) == ([1, 3], True)
+
+
+def voted(corners, scores, above=0.1):
+    kept = suppress(corners, scores, threshold=0.01, iou=0.6, top_k=1000, limit=1000)
+    return kept, vote(corners, scores, kept, above=above, iou=0.6)
+
+
+def test_voting_by_worked_numbers():
+    corners = np.array([[0, 0, 100, 100], [0, 0, 80, 100], [0, 0, 100, 90], [0, 0, 100, 70]], "f")
+    scores = np.array([[0.9, 0], [0.5, 0], [0.09, 0], [0, 0.8]], "f")  # the last two are too weak, and of another class
+    own, other = (1 - 0.6) * 0.8**2, (0.8 - 0.6) * 0.4**2
+    right = (100 * own + 80 * other) / (own + other)
+    np.testing.assert_allclose(voted(corners, scores)[1], [[0, 0, right, 100], [0, 0, 100, 70]], atol=0.01)
+    assert voted(corners, scores, above=1)[1].tolist() == corners[[0, 3]].tolist()
+
+
+def test_voting_brings_boxes_nearer_to_their_objects_however_many():
+    rng = np.random.default_rng(0)
+    objects = 100.0 * np.tile(np.mgrid[:20, :20].reshape(2, -1).T, 2) + (0, 0, 60, 60)
+    guesses = (objects.repeat(10, 0) + rng.normal(0, 1.5, (4000, 4))).astype("f")
+    kept, moved = voted(guesses, np.eye(5, dtype="f")[np.arange(4000) // 10 % 5] * rng.uniform(0.5, 0.9, (4000, 1)))
+    before, after = (np.abs(each - objects[kept.rows // 10]).mean(1) for each in (guesses[kept.rows], moved))
+    assert len(moved) == 400
+    assert after[:20].mean() < 0.6 * before.mean() > after[-20:].mean()
 
 
 @pytest.mark.parametrize(

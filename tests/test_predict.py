@@ -172,7 +172,7 @@ def test_what_is_not_a_model_gets_a_message(tmp_path, photo, name, command):
 
 def test_a_later_format_is_refused_by_name(run, tmp_path):
     tensors, metadata = read_tensors(run / "model.safetensors")
-    later = metadata["multibox"].replace('"format_version":1', '"format_version":99,"novelty":1')
+    later = metadata["multibox"].replace('"format_version":2', '"format_version":99,"novelty":1')
     write_tensors(tmp_path / "model.safetensors", tensors, {"multibox": later})
     with pytest.raises(ModelError, match="format version 99"):
         multibox.load(tmp_path)

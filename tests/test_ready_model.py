@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from matplotlib import cbook
+from msgspec.structs import replace
 
 import multibox
 from multibox.geometry.boxes import iou
@@ -31,6 +32,14 @@ def test_it_finds_the_person_in_a_portrait(command):
     best = line["detections"][0]
     assert best["label"] == "person"
     assert iou(np.array(best["box"]), np.array([30, 20, 512, 600])) > 0.7
+
+
+def test_votes_move_a_box_and_the_threshold_does_not():
+    detector = multibox.load("mobile-voc", device="cpu")
+    best = detector(PORTRAIT, 0.01)
+    np.testing.assert_allclose(detector(PORTRAIT, best.scores[0] - 1e-3).xyxy[0], best.xyxy[0], atol=1e-3)
+    detector.spec = replace(detector.spec, selection=replace(detector.spec.selection, vote_above=1))
+    assert 0.8 < iou(detector(PORTRAIT).xyxy[0], best.xyxy[0]) < 0.999
 
 
 def test_its_two_files_are_one_model_and_fit_in_20_megabytes():

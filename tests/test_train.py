@@ -23,10 +23,12 @@ from multibox.network.storage import load_weights, read_tensors
 from multibox.training import loop
 from multibox.training.batches import Batches
 from multibox.training.budget import Budget
+from multibox.training.configuration import gather, resolve
 from multibox.training.feeding import from_processes, from_threads
 from multibox.training.planning import fit_batch
 from multibox.training.recipe import RECIPES, Recipe, Solver
 from multibox.training.trainer import Trainer
+from multibox.workflows.train_setup import fit_to_data
 
 
 def before_step(monkeypatch, action):
@@ -226,6 +228,24 @@ def test_a_short_budget_shrinks_the_batch():
     assert fit_batch(recipe, 10**6) == fit_batch(recipe, 10**6, processes=4) == recipe
     assert [fit_batch(RECIPES["mobile"], pictures, processes=8).batch for pictures in (10**6, 10)] == [128, 16]
     assert (fit_batch(recipe, 10).solver.rate, fit_batch(recipe, 10).solver.clip_norm) == (5e-4, 20)
+
+
+@pytest.mark.parametrize(
+    ("pictures", "side", "given", "expected"),
+    [
+        (200, 70, {}, (0.5, 0.024)),
+        (200, 10, {}, (0, 0.024)),
+        (2000, 70, {}, (0, 0.12)),
+        (200, 70, {"recipe.augmentation.mixup_probability": 0, "recipe.solver.backbone_rate": 0.3}, (0, 0.3)),
+        (200, 70, {"preset": "ssd300"}, (0, 1)),
+    ],
+)
+def test_scarce_objects_spare_the_backbone_and_large_ones_get_mixup(tmp_path, pictures, side, given, expected):
+    write_picture(tmp_path / "a.jpg")
+    write_voc(tmp_path / "a.xml", [("cat", 5, 5, 5 + side, 5 + side)])
+    samples = load_dataset(tmp_path).samples * pictures
+    recipe = fit_to_data(resolve(gather(None, given)), ("cat",), samples, None).recipe
+    assert (recipe.augmentation.mixup_probability, recipe.solver.backbone_rate) == expected
 
 
 def test_the_demo_runs_from_start_to_end(tmp_path, command):

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from multibox.errors import ModelError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "multibox"
 
 Count = Annotated[int, Meta(ge=1)]
@@ -112,6 +112,7 @@ class Selection(Record, frozen=True):
     nms_iou: Fraction = 0.45
     max_detections: Count = 200
     clip_before_nms: bool = False
+    vote_above: Fraction = 1.0  # boxes that score more help to place the kept box they overlap; 1 is plain NMS
 
 
 class ModelSpec(Record, frozen=True):
@@ -165,6 +166,7 @@ def spec_from_json(text: str | None, file: object) -> ModelSpec:
                 f"{file} has format version {version}, and this multibox reads up to {FORMAT_VERSION}. "
                 "Upgrade multibox."
             )
-        return msgspec.json.decode(text, type=ModelSpec)
+        # Earlier versions only lack fields, whose defaults give their behaviour.
+        return msgspec.structs.replace(msgspec.json.decode(text, type=ModelSpec), format_version=FORMAT_VERSION)
     except msgspec.DecodeError as error:
         raise ModelError(f"{file} has a damaged model description: {error}") from error

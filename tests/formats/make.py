@@ -1,7 +1,7 @@
 """Writes this version's fixture, N.tar.xz. Run it once for each released format version, and never again.
 
 It holds a model of each design and an unfinished run, with their outputs. Filters are short repeating patterns, which
-lets 150 MB of them compress to almost nothing.
+lets 250 MB of them compress to almost nothing.
 """
 
 import signal
@@ -17,7 +17,7 @@ import multibox
 from multibox.data.pictures import resize
 from multibox.data.shapes import draw_dataset, draw_picture
 from multibox.exchange.onnx_export import save_model
-from multibox.network.presets import preset
+from multibox.network.presets import PRESETS, preset
 from multibox.network.ssd import SSD, DetectionGraph
 from multibox.network.storage import read_tensors, save_weights, write_tensors
 from multibox.spec import FORMAT_VERSION
@@ -78,7 +78,7 @@ if __name__ == "__main__":
     drawn = draw_picture(256, np.random.default_rng(0))[0] // 64 * 64
     target = Path(__file__).with_name(f"{FORMAT_VERSION}.tar.xz")
     with tempfile.TemporaryDirectory() as scratch:
-        for each in ("mobile", "ssd300", "ssdlite320"):
+        for each in PRESETS:
             write_model(each, Path(scratch, each), drawn)
         write_unfinished_run(Path(scratch, "unfinished"))
         with tarfile.open(target, "x:xz") as archive:

@@ -8,6 +8,7 @@ import onnx
 from onnx import compose, parser
 
 from multibox.exchange.onnx_export import OPSET
+from multibox.exchange.onnx_selection import selection_nodes
 from multibox.inference.engines import INPUT, OUTPUTS
 from multibox.inference.engines.ort import channels_first
 from multibox.spec import ModelSpec
@@ -33,49 +34,12 @@ _FLOAT_INPUT = """before (float[1, 3, {height}, {width}] pictures) => (float[1, 
 _AFTER = "after (float[1, {boxes}, 4] all_boxes, float[1, {boxes}, {classes}] all_scores) => "
 _SIZE = "size = Constant <value_floats = [{width}.0, {height}.0, {width}.0, {height}.0]> ()\n"
 
-# Leaves best_boxes [K, 4], best_scores [K] and best_labels [K]. Padding comes last, with score 0 and label -1.
-_NMS = (
-    _SIZE
-    + """
-    zero = Constant <value_float = 0.0> ()
-    axis0 = Constant <value_ints = [0]> ()
-    axis1 = Constant <value_ints = [1]> ()
-    one = Constant <value_int = 1> ()
-    two = Constant <value_int = 2> ()
-    limit = Constant <value_ints = [{limit}]> ()
-    overlap = Constant <value_floats = [{iou:.6f}]> ()
-    threshold = Constant <value_floats = [{threshold:.9f}]> ()
-    pad_one = Constant <value_ints = [0, {limit}]> ()
-    pad_two = Constant <value_ints = [0, 0, {limit}, 0]> ()
-    no_label = Constant <value_int = -1> ()
-    positive = Max(all_boxes, zero)
-    clipped = Min(positive, size)
-    by_class = Transpose <perm = [0, 2, 1]> (all_scores)
-    chosen = NonMaxSuppression({nms_boxes}, by_class, limit, overlap, threshold)
-    chosen_labels = Gather <axis = 1> (chosen, one)
-    chosen_rows = Gather <axis = 1> (chosen, two)
-    chosen_scores = GatherND(by_class, chosen)
-    flat = Squeeze(clipped, axis0)
-    chosen_boxes = Gather(flat, chosen_rows)
-    padded_scores = Pad(chosen_scores, pad_one)
-    padded_labels = Pad(chosen_labels, pad_one, no_label)
-    padded_boxes = Pad(chosen_boxes, pad_two)
-    top_scores, order = TopK(padded_scores, limit)
-    top_labels = Gather(padded_labels, order)
-    top_boxes = Gather(padded_boxes, order)
-    by_four = Constant <value_ints = [{limit}, 4]> ()
-    best_scores = Reshape(top_scores, limit)
-    best_labels = Reshape(top_labels, limit)
-    best_boxes = Reshape(top_boxes, by_four)
-"""
-)
-
 _WITH_NMS = Profile(
     _FLOAT_INPUT,
     _AFTER
     + "(float[1, {limit}, 4] boxes, float[1, {limit}] scores, int64[1, {limit}] labels) {{"
-    + _NMS
-    + """
+    + _SIZE
+    + """{selection}
     boxes = Unsqueeze(best_boxes, axis0)
     scores = Unsqueeze(best_scores, axis0)
     labels = Unsqueeze(best_labels, axis0)
@@ -93,8 +57,8 @@ _DETECTION_OUTPUT = Profile(
 }}""",
     _AFTER
     + "(float[1, 1, {limit}, 7] detection_out) {{"
-    + _NMS
-    + """
+    + _SIZE
+    + """{selection}
     whole = Constant <value_float = 1.0> ()
     shape = Constant <value_ints = [1, 1, {limit}, 7]> ()
     label_column = Unsqueeze(best_labels, axis1)
@@ -140,17 +104,15 @@ PROFILES = {"nms": _WITH_NMS, "detection-output": _DETECTION_OUTPUT, "jetson": _
 
 def wrap(graph: onnx.ModelProto, spec: ModelSpec, name: str, threshold: float) -> onnx.ModelProto:
     """The default `graph` in the form of the profile `name`, for one picture at a time."""
-    rules = spec.selection
+    limit = min(spec.selection.max_detections, 1000)
     values = {
         "width": spec.input.width,
         "height": spec.input.height,
         "boxes": sum(each.box_count for each in spec.maps),
         "classes": len(spec.classes),
         "columns": len(spec.classes) + 1,
-        "limit": min(rules.max_detections, 1000),
-        "iou": rules.nms_iou,
-        "threshold": threshold,
-        "nms_boxes": "clipped" if rules.clip_before_nms else "all_boxes",
+        "limit": limit,
+        "selection": selection_nodes(spec.selection, threshold, limit),
     }
     before, after = (parser.parse_graph(text.format(**values)) for text in PROFILES[name][:2])
     core = compose.add_prefix_graph(graph.graph, "ssd/")

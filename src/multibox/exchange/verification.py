@@ -5,10 +5,11 @@ import onnx
 
 from multibox.errors import ModelError
 from multibox.exchange.profiles import PROFILES, Rows, wrap
-from multibox.geometry.boxes import clip
-from multibox.geometry.nms import suppress
+from multibox.geometry.placement import Placement
 from multibox.inference.engines import INPUT, OUTPUTS
 from multibox.inference.engines.ort import channels_first, open_session
+from multibox.inference.options import Options
+from multibox.inference.selection import select
 from multibox.machine import usable_cores
 from multibox.spec import ModelSpec
 
@@ -28,15 +29,13 @@ def verify_graph(graph: onnx.ModelProto, pixels: np.ndarray, expected: tuple[np.
 
 def verify_profile(graph: onnx.ModelProto, spec: ModelSpec, name: str, pixels: np.ndarray) -> None:
     """Read the profile as its consumer does. The threshold is lowered until the test picture has detections."""
-    profile, size, rules = PROFILES[name], spec.input.size_wh, spec.selection
+    profile, size = PROFILES[name], spec.input.size_wh
     (boxes,), (scores,) = run_graph(graph, pixels)
     levels = np.unique(scores)[-_CANDIDATES:]
     threshold = float(levels[:2].mean()) if len(levels) > 1 else 0.0
     expected: Rows = boxes, scores.max(1), scores.argmax(1)
     if profile.has_nms:
-        nms_boxes = clip(boxes, size) if rules.clip_before_nms else boxes
-        kept = suppress(nms_boxes, scores, threshold=threshold, iou=rules.nms_iou, top_k=rules.top_k, limit=_CANDIDATES)
-        expected = clip(boxes[kept.rows], size), kept.scores, kept.labels
+        expected = select(boxes, scores, Placement(0, 0, *size), size, spec, Options(threshold))[:3]
     session = open_session(wrap(graph, spec, name, threshold).SerializeToString(), usable_cores())
     actual = profile.read(session.run(None, {session.get_inputs()[0].name: profile.feed(pixels)}), np.array(size * 2))
     # Equal scores may swap places, so each of the best is looked for among all.

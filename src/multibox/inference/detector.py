@@ -140,7 +140,7 @@ class Detector:
         if not views:
             return []
         pixels = views[0].pixels[None] if len(views) == 1 else np.stack([view.pixels for view in views])
-        floor = 0 if options.classes else options.least_score(self.spec)  # the best box may be of an unwanted class
+        floor = 0 if options.classes else options.least_useful_score(self.spec)  # the best may be of an unwanted class
         outputs = zip(views, *self.engine.run(pixels, streaming, floor), strict=True)
         return [
             select(boxes, scores, view.placement, view.size_wh, self.spec, options) for view, boxes, scores in outputs

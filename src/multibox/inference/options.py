@@ -30,3 +30,7 @@ class Options:
 
     def least_score(self, spec: ModelSpec) -> float:
         return spec.selection.threshold if self.threshold is None else self.threshold
+
+    def least_useful_score(self, spec: ModelSpec) -> float:
+        """Boxes under the threshold still vote, so that the threshold moves no box."""
+        return min(self.least_score(spec), spec.selection.vote_above)

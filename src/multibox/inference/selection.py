@@ -8,6 +8,7 @@ from multibox.errors import UsageError
 from multibox.geometry.boxes import clip, sizes_wh
 from multibox.geometry.nms import suppress
 from multibox.geometry.placement import Placement
+from multibox.geometry.voting import vote
 from multibox.inference.options import Options
 from multibox.spec import ModelSpec
 
@@ -28,28 +29,30 @@ def select(
     spec: ModelSpec,
     options: Options,
 ) -> Selected:
-    """Threshold first, as it leaves little for the rest to do; then source pixels, and NMS."""
+    """Threshold first, as it leaves little for the rest to do; then source pixels, NMS and voting."""
     rules = spec.selection
-    threshold = options.least_score(spec)
     limit = options.max_detections or rules.max_detections
     if options.classes:
         scores = scores * _wanted(spec, options)
     best = float(scores.max())
-    passing = np.flatnonzero(scores > threshold) // scores.shape[1]
+    passing = np.flatnonzero(scores > options.least_useful_score(spec)) // scores.shape[1]
     passing = passing[np.diff(passing, prepend=-1) > 0]
     boxes, scores = placement.to_source(boxes[passing], size_wh), scores[passing]
     clipped = clip(boxes, size_wh)
     scores[(sizes_wh(clipped) <= 0).any(1)] = 0  # wholly in the padding or beyond the edge
+    boxes = clipped if rules.clip_before_nms else boxes
+    rivals = scores.max(1, keepdims=True) if options.agnostic_nms else scores
     kept = suppress(
-        clipped if rules.clip_before_nms else boxes,
-        scores.max(1, keepdims=True) if options.agnostic_nms else scores,
-        threshold=threshold,
+        boxes,
+        rivals,
+        threshold=options.least_score(spec),
         iou=rules.nms_iou,
         top_k=max(rules.top_k, rules.top_k * limit // rules.max_detections),
         limit=limit,
     )
     labels = scores[kept.rows].argmax(1) if options.agnostic_nms else kept.labels
-    return Selected(clipped[kept.rows], kept.scores, labels, best, kept.capped)
+    voted = vote(boxes, rivals, kept, above=rules.vote_above, iou=rules.nms_iou)
+    return Selected(clip(voted, size_wh), kept.scores, labels, best, kept.capped)
 
 
 def _wanted(spec: ModelSpec, options: Options) -> np.ndarray:

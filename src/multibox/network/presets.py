@@ -73,7 +73,7 @@ _MOBILE = ModelSpec(
     default_boxes=BoxRule("fitted"),
     coding=Coding(variances=(0.4, 0.4, 0.8, 0.8)),
     scores="sigmoid",
-    selection=Selection(top_k=1000, nms_iou=0.6, max_detections=300, clip_before_nms=True),
+    selection=Selection(top_k=1000, nms_iou=0.6, max_detections=300, clip_before_nms=True, vote_above=0.1),
 )
 
 PRESETS = {spec.preset: spec for spec in (_MOBILE, _SSD300, _SSD512, _SSDLITE320)}

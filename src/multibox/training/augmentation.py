@@ -15,6 +15,7 @@ from multibox.training.framing import jittered_window, original_window
 from multibox.training.recipe import Augmentation
 
 _INTERPOLATIONS = (cv2.INTER_LINEAR, cv2.INTER_AREA, cv2.INTER_NEAREST_EXACT, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4)
+_MIXUP_SHARE = (0.4, 0.6)  # near a half, so that neither picture is too faint for its labels
 
 
 class Example(NamedTuple):
@@ -35,7 +36,19 @@ class Augmenter:
     def __call__(
         self, example: Example, rng: np.random.Generator, others: Sequence[Example] = (), calm: bool = False
     ) -> Example:
-        """Augment to the input's size. A mosaic draws on `others`; `calm` is for a run's end."""
+        """Augment to the input's size. Mosaic and mixup draw on `others`; `calm` is for a run's end."""
+        first = self._compose(example, rng, others, calm)
+        if calm or not others or rng.random() >= self.settings.mixup_probability:
+            return first
+        second = self._compose(others[int(rng.integers(len(others)))], rng, others, calm)
+        share = rng.uniform(*_MIXUP_SHARE)
+        return Example(
+            cv2.addWeighted(first.pixels, share, second.pixels, 1 - share, 0),
+            np.concatenate([first.boxes_xyxy, second.boxes_xyxy]),
+            np.concatenate([first.labels, second.labels]),
+        )
+
+    def _compose(self, example: Example, rng: np.random.Generator, others: Sequence[Example], calm: bool) -> Example:
         settings = self.settings
         turn, flip_x, flip_y = rng.random(3) < (settings.quarter_turn, settings.flip_x, settings.flip_y)
         if turn:  # a transpose and one mirror make a turn that mirrors nothing

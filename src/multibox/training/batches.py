@@ -87,7 +87,7 @@ class Batches:
         mine = self._team.share(list(zip(indices, places, strict=True)))
         sources, examples = [self.cache[index] for index, _ in mine], []
         for source, (index, (epoch, _)) in zip(sources, mine, strict=True):
-            # A mosaic takes its other pictures from the same batch, as those are decoded already.
+            # Mosaic and mixup take their other pictures from the same batch, as those are decoded already.
             examples.append(self._augment(source, np.random.default_rng([seed, epoch, index, 1]), sources, calm))
         pixels, boxes, labels, _ = zip(*examples, strict=True)
         names = [self.samples[index].name for index in indices]

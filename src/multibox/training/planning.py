@@ -1,4 +1,4 @@
-"""The choices that follow from the training labels and the budget: default boxes, mosaic, batch, epochs."""
+"""The choices that follow from the training labels and the budget: default boxes, augmentation, batch, epochs."""
 
 import time
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ from multibox.training.trainer import LEAST_SHARE, Trainer
 
 _SMALL_BATCH_CLIP = 20
 _MOSAIC_FADES = (0.2, 0.45)  # median object side, as a share of the picture's
+_SCARCITY_FADES = (300, 2000)  # objects in the training pictures
+_SCARCE_MIXUP, _SCARCE_BACKBONE_RATE = 0.5, 0.2
 
 
 def fit_default_boxes(spec: ModelSpec, samples: Sequence[Sample]) -> ModelSpec:
@@ -58,6 +60,21 @@ def mosaic_probability(samples: Sequence[Sample]) -> float:
     return round(float(np.interp(np.median(object_shares(representative(samples))), _MOSAIC_FADES, (1, 0))), 2)
 
 
+def mixup_probability(samples: Sequence[Sample]) -> float:
+    """Mixup keeps scarce large objects from being learned by heart. It only slows the learning of others."""
+    return round(_SCARCE_MIXUP * _scarcity(samples) * (1 - mosaic_probability(samples)), 2)
+
+
+def backbone_rate(samples: Sequence[Sample], usual: float) -> float:
+    """Few objects teach a backbone less than they make it forget."""
+    return round(usual * _SCARCE_BACKBONE_RATE ** _scarcity(samples), 4)
+
+
+def _scarcity(samples: Sequence[Sample]) -> float:
+    objects = sum(len(sample.labels) for sample in samples)
+    return float(np.interp(np.log(objects), np.log(_SCARCITY_FADES), (1, 0)))
+
+
 def crops_per_picture(spec: ModelSpec, recipe: Recipe, samples: Sequence[Sample]) -> float:
     """How many training samples cover what predicting does for one picture."""
     seen = np.median([np.prod(seen_size(each.size_wh, spec.input)) for each in representative(samples)])
@@ -72,7 +89,7 @@ def default_epochs(pictures: int) -> int:
 def expected_seconds(recipe: Recipe, pictures: int, speed: float) -> float:
     if recipe.minutes:
         return 60 * recipe.minutes
-    return recipe.steps(pictures) * recipe.batch * recipe.accumulate / speed
+    return recipe.steps(pictures) * recipe.pictures_per_step / speed
 
 
 def fit_batch(recipe: Recipe, pictures_in_budget: float, processes: int = 1) -> Recipe:
@@ -90,7 +107,7 @@ def fit_batch(recipe: Recipe, pictures_in_budget: float, processes: int = 1) -> 
             batch //= 2
         else:
             break
-    solver, share = recipe.solver, batch * accumulate / (recipe.batch * recipe.accumulate)
+    solver, share = recipe.solver, batch * accumulate / recipe.pictures_per_step
     if solver.kind == "sgd" and share < 1:  # its steps follow the gradient's length, which grows as the batch shrinks
         solver = replace(solver, rate=solver.rate * share**0.25, clip_norm=solver.clip_norm or _SMALL_BATCH_CLIP)
     return replace(recipe, batch=batch, accumulate=accumulate, solver=solver)

@@ -42,8 +42,9 @@ class Augmentation(Record, frozen=True):
     focus: Fraction = 0.0  # the chance that a window is put over an object, of a class picked evenly
     crop: tuple[Side, Side] | None = None  # train on windows of this size, in place of the whole input
     min_visible: Fraction = 0.3
-    calm_share: Fraction = 0.0  # the last part of the run has no mosaic, and half the zoom and stretch
+    calm_share: Fraction = 0.0  # the last part of the run has no mosaic or mixup, and half the zoom and stretch
 
+    mixup_probability: Fraction = 0.0  # two samples shine through each other, and the objects of both count
     flip_x: Fraction = 0.5
     flip_y: Fraction = 0.0
     quarter_turn: Fraction = 0.0
@@ -53,7 +54,8 @@ class Augmentation(Record, frozen=True):
     def describe(self) -> str:
         """Each step in use, by its key, with its chance."""
         steps = ["expand_probability"] if self.framing == "original" else ["mosaic_probability", "focus"]
-        chances = {name: getattr(self, name) for name in (*steps, "flip_x", "flip_y", "quarter_turn")}
+        steps += ["mixup_probability", "flip_x", "flip_y", "quarter_turn"]
+        chances = {name: getattr(self, name) for name in steps}
         chances["colour.probability"] = self.colour.probability
         crop = " on {}x{} crops".format(*self.crop) if self.crop else ""
         return ", ".join([f"{self.framing} framing{crop}", *(f"{name} {chance:g}" for name, chance in chances.items())])
@@ -114,12 +116,16 @@ class Recipe(Record, frozen=True):
     loss: Loss = Loss()
     solver: Solver = Solver()
 
+    @property
+    def pictures_per_step(self) -> int:
+        return self.batch * self.accumulate
+
     def epochs_per_step(self, pictures: int) -> float:
-        return self.batch * self.accumulate / pictures
+        return self.pictures_per_step / pictures
 
     def steps(self, pictures: int) -> int:
         """The length of a budget that is not in minutes."""
-        return self.iterations or ceil((self.epochs or 0) * pictures / (self.batch * self.accumulate))
+        return self.iterations or ceil((self.epochs or 0) * pictures / self.pictures_per_step)
 
 
 _MOBILE = Recipe(

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from multibox.data.dataset import Sample
 from multibox.data.sizing import choose_crop, choose_input, with_trained_scale
 from multibox.inference.loading import WEIGHTS_FILE
+from multibox.network.presets import preset
 from multibox.network.ssd import SSD
 from multibox.network.storage import load_weights
 from multibox.network.transfer import has_same_trunk, shares_classes, transfer
@@ -49,8 +50,7 @@ def build_model(settings: Settings, start: SSD | None) -> SSD:
 
 def _packaged_start(spec: ModelSpec) -> SSD | None:
     """The packaged detector, unless the design's backbone or extra layers are others."""
-    packaged = load_weights(PACKAGED_FOLDER / WEIGHTS_FILE)
-    return packaged if has_same_trunk(packaged.spec, spec) else None
+    return load_weights(PACKAGED_FOLDER / WEIGHTS_FILE) if has_same_trunk(preset("mobile"), spec) else None
 
 
 def fit_to_data(settings: Settings, classes: tuple[str, ...], samples: Sequence[Sample], start: SSD | None) -> Settings:
@@ -60,9 +60,7 @@ def fit_to_data(settings: Settings, classes: tuple[str, ...], samples: Sequence[
     spec = replace(settings.spec, classes=classes, category_ids=category_ids, unused_logits=())
     spec, augmentation = planning.with_room_for_crowds(spec, samples), settings.recipe.augmentation
 
-    def is_open(*keys: str) -> bool:
-        return not any(map(settings.is_given, keys))
-
+    is_open = settings.is_open
     if is_open("model.selection.threshold"):
         spec = replace(spec, selection=replace(spec.selection, threshold=0.5))
     keeps_boxes = start is not None and shares_classes(start.spec, classes)
@@ -84,7 +82,17 @@ def fit_to_data(settings: Settings, classes: tuple[str, ...], samples: Sequence[
         spec = planning.fit_default_boxes(replace(spec, default_boxes=replace(spec.default_boxes, shapes=())), samples)
     if augmentation.mosaic_probability and is_open("recipe.augmentation.mosaic_probability"):
         augmentation = replace(augmentation, mosaic_probability=planning.mosaic_probability(samples))
-    return settings._replace(spec=spec, recipe=replace(settings.recipe, augmentation=augmentation))
+    settings = settings._replace(spec=spec, recipe=replace(settings.recipe, augmentation=augmentation))
+    return _for_scarce_objects(settings, samples) if spec.preset == "mobile" else settings
+
+
+def _for_scarce_objects(settings: Settings, samples: Sequence[Sample]) -> Settings:
+    augmentation, solver = settings.recipe.augmentation, settings.recipe.solver
+    if augmentation.framing == "jitter" and settings.is_open("recipe.augmentation.mixup_probability"):
+        augmentation = replace(augmentation, mixup_probability=planning.mixup_probability(samples))
+    if settings.is_open("recipe.solver.backbone_rate"):
+        solver = replace(solver, backbone_rate=planning.backbone_rate(samples, solver.backbone_rate))
+    return settings._replace(recipe=replace(settings.recipe, augmentation=augmentation, solver=solver))
 
 
 def settle_recipe(
@@ -103,6 +111,7 @@ def settle_recipe(
     about = clock_time(planning.expected_seconds(recipe, len(samples), speed))
     budget = f"{recipe.minutes:g} min" if recipe.minutes else f"{length}, about {about}"
     where = f"{device.type} in {team.size} processes" if team.size > 1 else device
-    log.info("Budget: %s, at batch %d on %s.", budget, recipe.batch * recipe.accumulate, where)
+    log.info("Budget: %s, at batch %d on %s.", budget, recipe.pictures_per_step, where)
+    log.info("Rate: %g, and %g of that in the backbone.", recipe.solver.rate, recipe.solver.backbone_rate)
     log.info("Augmentation: %s.", recipe.augmentation.describe())
     return recipe, speed
