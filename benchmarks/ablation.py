@@ -2,7 +2,8 @@
 
 python benchmarks/ablation.py DATA --test-split val --size 320x384 --epochs 15 [--rows NAME...]
 
-The base starts from ImageNet weights, as mobile-voc's layers have learned with every part in place.
+The base starts from ImageNet weights, as mobile-voc's layers have learned with every part in place. It has
+plain NMS, no mixup and the usual backbone rate.
 """
 
 import argparse
@@ -11,7 +12,8 @@ import tempfile
 
 import multibox
 
-BASE = {"recipe.pretrained": "imagenet"}
+FIXED_RATES = {"recipe.augmentation.mixup_probability": 0, "recipe.solver.backbone_rate": 0.12}
+BASE = {"recipe.pretrained": "imagenet", "model.selection.vote_above": 1, **FIXED_RATES}
 CHANGES = {
     "base": {},
     "the paper's scales": {"model.default_boxes.kind": "linear", "model.default_boxes.ratios": [[2, 3]]},
@@ -27,11 +29,8 @@ CHANGES = {
     },
     "AdamW": {"recipe.solver.kind": "adamw", "recipe.solver.rate": 2e-3},
     "no mosaic": {"recipe.augmentation.mosaic_probability": 0},
-    "no mixup, and the full backbone rate": {
-        "recipe.augmentation.mixup_probability": 0,
-        "recipe.solver.backbone_rate": 0.12,
-    },
-    "no voting": {"model.selection.vote_above": 1},
+    "voting": {"model.selection.vote_above": None},
+    "mixup and the backbone rate that it chooses": dict.fromkeys(FIXED_RATES),
     "the size and crops that it chooses": {"model.input.width": None, "model.input.height": None},
     "starting from mobile-voc": {"recipe.pretrained": True},
 }

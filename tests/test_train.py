@@ -27,8 +27,9 @@ from multibox.training.configuration import gather, resolve
 from multibox.training.feeding import from_processes, from_threads
 from multibox.training.planning import fit_batch
 from multibox.training.recipe import RECIPES, Recipe, Solver
+from multibox.training.team import ALONE
 from multibox.training.trainer import Trainer
-from multibox.workflows.train_setup import fit_to_data
+from multibox.workflows.train_setup import fit_to_data, settle_recipe
 
 
 def before_step(monkeypatch, action):
@@ -246,6 +247,16 @@ def test_scarce_objects_spare_the_backbone_and_large_ones_get_mixup(tmp_path, pi
     samples = load_dataset(tmp_path).samples * pictures
     recipe = fit_to_data(resolve(gather(None, given)), ("cat",), samples, None).recipe
     assert (recipe.augmentation.mixup_probability, recipe.solver.backbone_rate) == expected
+
+
+@pytest.mark.parametrize(("epochs", "pretrained", "mixup"), [(30, True, 0), (80, True, 0.25), (200, False, 0)])
+def test_many_passes_from_learned_weights_get_mixup(tmp_path, epochs, pretrained, mixup):
+    write_picture(tmp_path / "a.jpg")
+    write_voc(tmp_path / "a.xml", [("cat", 5, 5, 15, 15)])
+    samples, given = load_dataset(tmp_path).samples * 16, {"recipe.epochs": epochs, "recipe.pretrained": pretrained}
+    settings = fit_to_data(resolve(gather(None, given)), ("cat",), samples, None)
+    plan = settle_recipe(settings, SSD(settings.spec), samples, torch.device("cpu"), ALONE, from_weights=False)
+    assert plan.recipe.augmentation.mixup_probability == mixup
 
 
 def test_the_demo_runs_from_start_to_end(tmp_path, command):

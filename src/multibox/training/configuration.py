@@ -35,9 +35,6 @@ class Settings(NamedTuple):
     def is_given(self, key: str) -> bool:
         return reduce(lambda table, part: (table or {}).get(part), key.split("."), self.given) is not None  # type: ignore[arg-type,return-value]
 
-    def is_open(self, *keys: str) -> bool:
-        return not any(map(self.is_given, keys))
-
 
 def gather(config: Path | None, values: Mapping[str, Any]) -> Table:
     """What a user set, as one table. `values` has dotted keys such as `recipe.solver.rate`, and None sets nothing."""

@@ -21,7 +21,8 @@ from multibox.training.trainer import LEAST_SHARE, Trainer
 _SMALL_BATCH_CLIP = 20
 _MOSAIC_FADES = (0.2, 0.45)  # median object side, as a share of the picture's
 _SCARCITY_FADES = (300, 2000)  # objects in the training pictures
-_SCARCE_MIXUP, _SCARCE_BACKBONE_RATE = 0.5, 0.2
+_SCARCE_BACKBONE_RATE = 0.2
+_MOST_MIXUP, _MIXUP_GROWS = 0.5, (40, 120)  # passes over the pictures
 
 
 def fit_default_boxes(spec: ModelSpec, samples: Sequence[Sample]) -> ModelSpec:
@@ -60,9 +61,13 @@ def mosaic_probability(samples: Sequence[Sample]) -> float:
     return round(float(np.interp(np.median(object_shares(representative(samples))), _MOSAIC_FADES, (1, 0))), 2)
 
 
-def mixup_probability(samples: Sequence[Sample]) -> float:
-    """Mixup keeps scarce large objects from being learned by heart. It only slows the learning of others."""
-    return round(_SCARCE_MIXUP * _scarcity(samples) * (1 - mosaic_probability(samples)), 2)
+def mixup_probability(samples: Sequence[Sample], passes: float) -> float:
+    """Mixup slows learning, and pays where pictures would be learned by heart.
+
+    That takes many passes, but few if the objects are scarce and too large for a mosaic.
+    """
+    need = max(_scarcity(samples) * (1 - mosaic_probability(samples)), float(np.interp(passes, _MIXUP_GROWS, (0, 1))))
+    return round(_MOST_MIXUP * need, 2)
 
 
 def backbone_rate(samples: Sequence[Sample], usual: float) -> float:

@@ -149,10 +149,9 @@ def _begin(
     log.info("Training on %s.", splits.description)
     settings = fit_to_data(settings, dataset.classes, splits.train, start)
     model = build_model(settings, start)
-    recipe, speed = settle_recipe(settings, model, splits.train, device, team, from_weights=start is not None)
+    recipe, speed, seconds = settle_recipe(settings, model, splits.train, device, team, from_weights=start is not None)
     scoring_speed = _VALIDATION_SPEED * speed / planning.crops_per_picture(model.spec, recipe, splits.train)
-    run = Run(recipe, train_split, val_split, data_fingerprint)
-    run.expected_seconds = planning.expected_seconds(recipe, len(splits.train), speed)
+    run = Run(recipe, train_split, val_split, data_fingerprint, expected_seconds=seconds)
     run.chooses_threshold = not settings.is_given("model.selection.threshold")
     if recipe.minutes and splits.validation:
         affordable = 60 * recipe.minutes * _VALIDATION_SHARE * scoring_speed

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
+from typing import NamedTuple
 
 import torch
 from msgspec.structs import replace
@@ -23,6 +24,12 @@ from multibox.training.team import Team
 from multibox.workflows.models import PACKAGED_FOLDER, PACKAGED_MODEL
 
 _FOCUS_ON_CROPS = 0.6  # most windows of a large picture would otherwise be empty
+
+
+class Plan(NamedTuple):
+    recipe: Recipe
+    speed: float  # pictures a second
+    seconds: float
 
 
 def build_model(settings: Settings, start: SSD | None) -> SSD:
@@ -60,7 +67,9 @@ def fit_to_data(settings: Settings, classes: tuple[str, ...], samples: Sequence[
     spec = replace(settings.spec, classes=classes, category_ids=category_ids, unused_logits=())
     spec, augmentation = planning.with_room_for_crowds(spec, samples), settings.recipe.augmentation
 
-    is_open = settings.is_open
+    def is_open(*keys: str) -> bool:
+        return not any(map(settings.is_given, keys))
+
     if is_open("model.selection.threshold"):
         spec = replace(spec, selection=replace(spec.selection, threshold=0.5))
     keeps_boxes = start is not None and shares_classes(start.spec, classes)
@@ -82,24 +91,26 @@ def fit_to_data(settings: Settings, classes: tuple[str, ...], samples: Sequence[
         spec = planning.fit_default_boxes(replace(spec, default_boxes=replace(spec.default_boxes, shapes=())), samples)
     if augmentation.mosaic_probability and is_open("recipe.augmentation.mosaic_probability"):
         augmentation = replace(augmentation, mosaic_probability=planning.mosaic_probability(samples))
-    settings = settings._replace(spec=spec, recipe=replace(settings.recipe, augmentation=augmentation))
-    return _for_scarce_objects(settings, samples) if spec.preset == "mobile" else settings
-
-
-def _for_scarce_objects(settings: Settings, samples: Sequence[Sample]) -> Settings:
-    augmentation, solver = settings.recipe.augmentation, settings.recipe.solver
-    if augmentation.framing == "jitter" and settings.is_open("recipe.augmentation.mixup_probability"):
-        augmentation = replace(augmentation, mixup_probability=planning.mixup_probability(samples))
-    if settings.is_open("recipe.solver.backbone_rate"):
+    solver = settings.recipe.solver
+    if spec.preset == "mobile" and is_open("recipe.solver.backbone_rate"):
         solver = replace(solver, backbone_rate=planning.backbone_rate(samples, solver.backbone_rate))
-    return settings._replace(recipe=replace(settings.recipe, augmentation=augmentation, solver=solver))
+    recipe = replace(settings.recipe, augmentation=augmentation, solver=solver)
+    return settings._replace(spec=spec, recipe=_with_mixup(settings, recipe, samples, passes=0))
+
+
+def _with_mixup(settings: Settings, recipe: Recipe, samples: Sequence[Sample], passes: float) -> Recipe:
+    if recipe.augmentation.framing != "jitter" or settings.is_given("recipe.augmentation.mixup_probability"):
+        return recipe
+    chance = planning.mixup_probability(samples, passes)
+    return replace(recipe, augmentation=replace(recipe.augmentation, mixup_probability=chance))
 
 
 def settle_recipe(
     settings: Settings, model: SSD, samples: Sequence[Sample], device: torch.device, team: Team, from_weights: bool
-) -> tuple[Recipe, float]:
-    """The recipe with its budget and batch decided, and the pictures a second that it trains at."""
-    recipe = settings.recipe if settings.recipe.pretrained or from_weights else without_pretraining(settings)
+) -> Plan:
+    """Decide the budget, and what follows from it."""
+    has_learned = settings.recipe.pretrained or from_weights
+    recipe = settings.recipe if has_learned else without_pretraining(settings)
     if not (recipe.minutes or recipe.epochs or recipe.iterations):
         recipe = replace(recipe, epochs=planning.default_epochs(len(samples)))
     speed = sum(team.gather(planning.measure_speed(model, recipe, samples, device)))
@@ -107,11 +118,14 @@ def settle_recipe(
     if not settings.is_given("recipe.batch"):
         fitted = planning.fit_batch(recipe, pictures, team.size)
         recipe = replace(fitted, solver=recipe.solver) if settings.is_given("recipe.solver.rate") else fitted
+    seconds = planning.expected_seconds(recipe, len(samples), speed)
+    if has_learned:
+        passes = seconds * speed / len(samples) / planning.crops_per_picture(model.spec, recipe, samples)
+        recipe = _with_mixup(settings, recipe, samples, passes)
     length = f"{recipe.iterations} iterations" if recipe.iterations else f"{recipe.epochs} epochs"
-    about = clock_time(planning.expected_seconds(recipe, len(samples), speed))
-    budget = f"{recipe.minutes:g} min" if recipe.minutes else f"{length}, about {about}"
+    budget = f"{recipe.minutes:g} min" if recipe.minutes else f"{length}, about {clock_time(seconds)}"
     where = f"{device.type} in {team.size} processes" if team.size > 1 else device
     log.info("Budget: %s, at batch %d on %s.", budget, recipe.pictures_per_step, where)
     log.info("Rate: %g, and %g of that in the backbone.", recipe.solver.rate, recipe.solver.backbone_rate)
     log.info("Augmentation: %s.", recipe.augmentation.describe())
-    return recipe, speed
+    return Plan(recipe, speed, seconds)
