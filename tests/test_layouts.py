@@ -7,7 +7,8 @@ import unicodedata
 import pytest
 from labelling import kinds, objects_of, write, write_coco, write_picture, write_voc
 
-from multibox.data.loading import DataOptions, load_dataset
+from multibox.data.loading import load_dataset
+from multibox.data.options import DataOptions
 from multibox.data.splits import training_splits
 from multibox.errors import DataError, UsageError
 

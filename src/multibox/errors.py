@@ -1,7 +1,8 @@
 """The errors a user can mend. Each message names the cause and the remedy."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 
 _EXTRA_OF_MODULE = {
     **dict.fromkeys(["torch", "torchvision", "timm", "safetensors", "onnx", "onnxscript", "tomli_w"], "train"),
@@ -15,6 +16,10 @@ class MultiboxError(Exception):
 
 class UsageError(MultiboxError, ValueError):
     """The call itself is wrong: an unknown name, or options that contradict each other."""
+
+
+class KeywordError(UsageError, TypeError):
+    """A function got a keyword that it does not have."""
 
 
 class DataError(MultiboxError):
@@ -35,6 +40,14 @@ class ModelError(MultiboxError):
 
 class MissingExtraError(MultiboxError, ImportError):
     """The job needs an optional part of the installation."""
+
+
+def refuse_unknown_keywords(given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            close = get_close_matches(name, known, 1, 0.75)
+            remedy = f"Did you mean {close[0]!r}?" if close else f"The keywords are: {', '.join(known)}."
+            raise KeywordError(f"There is no keyword {name!r}. {remedy}")
 
 
 @contextmanager

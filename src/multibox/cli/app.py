@@ -4,7 +4,6 @@ import json
 import sys
 import time
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,8 +13,9 @@ from typer import Argument, Option
 import multibox
 from multibox.cli import options as o
 from multibox.cli import tables
+from multibox.cli.predict import predict
 from multibox.errors import MultiboxError, UsageError
-from multibox.notices import log, printable
+from multibox.notices import log
 
 if TYPE_CHECKING:
     from multibox.evaluation.scores import Scores
@@ -58,25 +58,22 @@ def demo(
 
 
 @app.command()
+@o.reading_data
 def check(
     data: o.Data,
     out: Annotated[Path | None, Option(help="An HTML file, or a folder for one, with plots and sample crops.")] = None,
     json_: o.Json = False,
     overwrite: o.Overwrite = False,
-    images: o.Images = None,
-    format: o.Format = None,
-    classes: o.Classes = None,
-    rename: o.Rename = None,
-    max_megapixels: o.MaxMegapixels = None,
-    max_label_gigabytes: o.MaxGigabytes = None,
+    **data_options: Any,
 ) -> None:
     """Say what is in a data set, and what is wrong with it."""
-    report = multibox.check(data, out=out, overwrite=overwrite, **o.data_options(locals()))
+    report = multibox.check(data, out=out, overwrite=overwrite, **data_options)
     _show(report, json_, tables.print_check)
     raise typer.Exit(int(not report.usable))
 
 
 @app.command()
+@o.reading_data
 def train(
     data: o.Data,
     out: Annotated[Path, Option(help="The run folder to write.")],
@@ -94,12 +91,7 @@ def train(
     overwrite: o.Overwrite = False,
     config: o.Config = None,
     set_: o.Set = None,
-    images: o.Images = None,
-    format: o.Format = None,
-    classes: o.Classes = None,
-    rename: o.Rename = None,
-    max_megapixels: o.MaxMegapixels = None,
-    max_label_gigabytes: o.MaxGigabytes = None,
+    **data_options: Any,
 ) -> None:
     """Train a detector on labelled pictures."""
     multibox.train(
@@ -120,11 +112,12 @@ def train(
         config=config,
         settings=o.settings(set_),
         started=_STARTED,
-        **o.data_options(locals()),
+        **data_options,
     )
 
 
 @app.command("eval")
+@o.reading_data
 def evaluate(
     model: o.Model,
     data: o.Data,
@@ -137,91 +130,35 @@ def evaluate(
     device: o.Device = "auto",
     threads: o.Threads = None,
     max_detections: o.MaxDetections = None,
-    images: o.Images = None,
-    format: o.Format = None,
-    classes: o.Classes = None,
-    rename: o.Rename = None,
-    max_megapixels: o.MaxMegapixels = None,
-    max_label_gigabytes: o.MaxGigabytes = None,
+    **data_options: Any,
 ) -> None:
     """Score a model on labelled pictures: COCO, VOC07 and VOC12."""
     detector = multibox.load(model, engine=engine, device=device, threads=threads)
     keywords: dict[str, Any] = {"split": split, "tile": tile, "max_detections": max_detections}
-    scores = multibox.evaluate(detector, data, out=out, overwrite=overwrite, **keywords, **o.data_options(locals()))
+    scores = multibox.evaluate(detector, data, out=out, overwrite=overwrite, **keywords, **data_options)
     _show_scores(scores, json_)
 
 
 @app.command()
+@o.reading_data
 def score(
     results: Annotated[Path, Argument(metavar="RESULTS", help="COCO JSON, or a folder of VOC comp4 files.")],
     data: o.Data,
     split: o.Split = None,
     json_: o.Json = False,
     max_detections: o.MaxDetections = None,
-    images: o.Images = None,
-    format: o.Format = None,
-    classes: o.Classes = None,
-    rename: o.Rename = None,
-    max_label_gigabytes: o.MaxGigabytes = None,
+    **data_options: Any,
 ) -> None:
     """Score any detector's saved results against labels."""
-    scores = multibox.score(results, data, split=split, max_detections=max_detections, **o.data_options(locals()))
+    scores = multibox.score(results, data, split=split, max_detections=max_detections, **data_options)
     _show_scores(scores, json_)
 
 
-@app.command()
-def predict(
-    model: o.Model,
-    sources: Annotated[
-        list[str], Argument(metavar="SOURCE...", help="Pictures, videos, folders, a camera's number or a stream.")
-    ],
-    threshold: Annotated[float | None, Option(help="The least score. By default, the model's own.")] = None,
-    out: Annotated[Path | None, Option(help="A folder for the drawn pictures, or for the labels.")] = None,
-    tile: o.Tile = None,
-    classes: Annotated[list[str] | None, Option(metavar="A,B", help="Report only these classes.")] = None,
-    agnostic_nms: Annotated[bool, Option("--agnostic-nms", help="Let different classes suppress each other.")] = False,
-    stride: Annotated[int, Option(min=1, help="Take every Nth frame of a video.")] = 1,
-    format: Annotated[str, Option(help="What --out gets: pictures, coco, voc, yolo or csv.")] = "pictures",
-    json_: o.Json = False,
-    overwrite: o.Overwrite = False,
-    engine: o.Engine = "auto",
-    device: o.Device = "auto",
-    threads: o.Threads = None,
-    max_detections: o.MaxDetections = None,
-    max_megapixels: o.MaxMegapixels = None,
-) -> None:
-    """Find objects in pictures and video."""
-    from multibox.data.pictures import SUFFIXES
-
-    failures = 0
-
-    def on_error(error: MultiboxError) -> None:
-        nonlocal failures
-        failures += 1
-        log.error("%s", error)
-
-    brief = len(sources) <= 50 and all(Path(source).suffix.lower() in SUFFIXES for source in sources)
-    detector = multibox.load(model, engine=engine, device=device, threads=threads, brief=brief)
-    keywords = o.given(threshold=threshold, max_detections=max_detections, max_megapixels=max_megapixels)
-    keywords |= {"tile": tile, "classes": o.listed(classes), "agnostic_nms": agnostic_nms, "stride": stride}
-    hint = tile is None
-    stream = multibox.predict(
-        detector, sources, out=out, format=format, overwrite=overwrite, on_error=on_error, **keywords
-    )
-    with closing(stream):  # so that Ctrl-C leaves a whole video
-        for found in stream:
-            print(json.dumps(found.to_dict()) if json_ else printable(str(found)), flush=True)
-            if json_ and not len(found) and not found.frame:
-                log.info("%s", found)
-            if found.capped:
-                log.warning("%s reached the limit on detections; --max-detections raises it.", found.source)
-            if hint and detector.would_gain_from_tiles(found):
-                hint = False
-                log.warning("%s is far larger than the training pictures. For small objects, try --tile.", found.source)
-    raise typer.Exit(int(failures > 0))
+app.command()(predict)
 
 
 @app.command()
+@o.reading_data
 def export(
     model: o.Model,
     out: Annotated[Path, Option(metavar="FILE", help="The .onnx file to write.")],
@@ -230,14 +167,11 @@ def export(
     size: o.Size = None,
     threshold: Annotated[float | None, Option(help="The least score, for a profile with NMS inside.")] = None,
     overwrite: o.Overwrite = False,
-    images: o.Images = None,
-    format: o.Format = None,
-    classes: o.Classes = None,
-    rename: o.Rename = None,
+    **data_options: Any,
 ) -> None:
     """Write a model as one ONNX file, for another program or in int8."""
     keywords: dict[str, Any] = {"profile": profile, "int8": int8, "size": size, "threshold": threshold}
-    multibox.export(model, out, overwrite=overwrite, **keywords, **o.data_options(locals()))
+    multibox.export(model, out, overwrite=overwrite, **keywords, **data_options)
 
 
 @app.command("import")
@@ -253,6 +187,7 @@ def import_checkpoint(
 
 
 @app.command()
+@o.reading_data
 def explain(
     model: Annotated[str | None, Argument(metavar="MODEL|PRESET", help="A saved model, or a preset's name.")] = None,
     data: Annotated[list[Path] | None, Option(help="Draw each step of SSD on this data set.")] = None,
@@ -263,16 +198,11 @@ def explain(
     config: o.Config = None,
     set_: o.Set = None,
     overwrite: o.Overwrite = False,
-    images: o.Images = None,
-    format: o.Format = None,
-    classes: o.Classes = None,
-    rename: o.Rename = None,
+    **data_options: Any,
 ) -> None:
     """Show a model's maps and default boxes, and draw how it matches, mines, augments and suppresses."""
     keywords: dict[str, Any] = {"backbone": backbone, "size": size, "config": config, "settings": o.settings(set_)}
-    explanation = multibox.explain(
-        model, data=data, out=out, overwrite=overwrite, **keywords, **o.data_options(locals())
-    )
+    explanation = multibox.explain(model, data=data, out=out, overwrite=overwrite, **keywords, **data_options)
     _show(explanation, json_, tables.print_explanation)
 
 

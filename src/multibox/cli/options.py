@@ -1,11 +1,15 @@
 """Arguments that several commands share."""
 
 import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from typer import Argument, Option
 
+from multibox.data.options import DECLARED
 from multibox.errors import UsageError
 
 _DATA = "Reading the data"
@@ -26,23 +30,33 @@ Backbone = Annotated[str | None, Option(help="vgg16, vgg19 or any convolutional 
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings of the model and the recipe.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting, as in recipe.batch=16.")]
 
-Images = Annotated[Path | None, Option(help="Where the pictures are, if they cannot be found.", rich_help_panel=_DATA)]
-Format = Annotated[str | None, Option("--format", help="Read only labels of this format.", rich_help_panel=_DATA)]
-Classes = Annotated[list[str] | None, Option(metavar="A,B", help="Keep only these classes.", rich_help_panel=_DATA)]
-Rename = Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Rename or merge classes.", rich_help_panel=_DATA)]
-MaxGigabytes = Annotated[
-    float | None, Option(min=0, help="Refuse larger label files. By default 2.", rich_help_panel=_DATA)
-]
-
 
 def given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def data_options(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The keywords for reading data, from a command's arguments."""
-    plain = {name: arguments.get(name) for name in ("images", "format", "max_megapixels", "max_label_gigabytes")}
-    return given(**plain, classes=listed(arguments["classes"]), rename=pairs(listed(arguments["rename"]), "--rename"))
+def reading_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command every data option, which it receives as `**data_options`."""
+
+    @wraps(command)
+    def call(**arguments: Any) -> None:
+        chosen = given(**{name: arguments.pop(name) for name in DECLARED})
+        chosen["classes"] = listed(chosen.get("classes"))
+        chosen["rename"] = pairs(listed(chosen.get("rename")), "--rename")
+        command(**arguments, **chosen)
+
+    *parameters, _ = signature(command).parameters.values()
+    for name, (kind, about) in DECLARED.items():
+        shown = str(about.default) if about.default else False
+        metavar = "|".join(get_args(kind)) if get_origin(kind) is Literal else about.metavar
+        flag = f"--{name.replace('_', '-')}"
+        option = Option(flag, help=about.help, metavar=metavar, show_default=shown, rich_help_panel=_DATA)
+        typed: Any = list[str] if get_origin(kind) in (Sequence, Mapping) else kind if kind is float else str
+        annotation = Annotated[typed | None, option]
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+    vars(call)["__signature__"] = Signature(parameters)
+    call.__annotations__ = {each.name: each.annotation for each in parameters}
+    return call
 
 
 def listed(values: list[str] | None) -> list[str]:

@@ -17,7 +17,6 @@ from multibox.errors import DataError, NoLabelsError
 
 # Where formats agree, the first is kept: earlier ones say more, such as ids and which objects are difficult.
 FORMATS = ("coco", "voc", "cvat", "csv", "yolo", "labelme", "label-studio")
-MAX_LABEL_GIGABYTES = 2.0
 _LABEL_SUFFIXES = (".xml", ".json", ".csv", ".tsv", ".txt")
 
 

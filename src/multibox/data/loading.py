@@ -4,17 +4,16 @@ import gc
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from multibox.data.audit import audit
 from multibox.data.dataset import Dataset, Problem, Sample, label_map
-from multibox.data.discovery import FORMATS, MAX_LABEL_GIGABYTES, Findings, discover
+from multibox.data.discovery import FORMATS, Findings, discover
 from multibox.data.joining import Labelled, join, split_by_place
 from multibox.data.labels import Labels, class_name
-from multibox.data.pictures import MAX_MEGAPIXELS
+from multibox.data.options import DataOptions, with_defaults
 from multibox.data.split_names import EVERYTHING
 from multibox.data.splits import assign, in_order
 from multibox.errors import DataError, UsageError
@@ -23,19 +22,8 @@ from multibox.files import StrPath, absolute, path_list
 _AGREEMENT = 1.5  # pixels: converters round, and some count from 1
 
 
-@dataclass(frozen=True)
-class DataOptions:
-    """The keywords of every function that reads a data set."""
-
-    images: StrPath | None = None  # where the pictures are, if they cannot be found
-    format: str | None = None  # read only labels of this format
-    classes: Sequence[str] = ()  # keep only these, in this order; they are named as they are after renaming
-    rename: Mapping[str, str] = field(default_factory=dict)
-    max_megapixels: float = MAX_MEGAPIXELS
-    max_label_gigabytes: float = MAX_LABEL_GIGABYTES
-
-    def renamed(self, name: str) -> str:
-        return class_name(next((new for old, new in self.rename.items() if class_name(old) == name), name))
+def renamed(name: str, rename: Mapping[str, str]) -> str:
+    return class_name(next((new for old, new in rename.items() if class_name(old) == name), name))
 
 
 @contextmanager
@@ -58,13 +46,13 @@ def load_dataset(
 
     With `labels_only`, which is enough for scoring results, pictures are opened only to learn missing sizes.
     """
-    options = options or DataOptions()
-    if options.format not in (None, *FORMATS):
-        raise UsageError(f"There is no label format called {options.format!r}. Choose one of: {', '.join(FORMATS)}.")
+    options = with_defaults(options or {})
+    if options["format"] not in (None, *FORMATS):
+        raise UsageError(f"There is no label format called {options['format']!r}. Choose one of: {', '.join(FORMATS)}.")
     paths = [absolute(each) for each in path_list(data)]
-    images = absolute(options.images) if options.images else None
-    findings = [discover(path, options.format, options.max_label_gigabytes) for path in dict.fromkeys(paths)]
-    joined = [join(each, images, options.max_megapixels, labels_only) for each in findings]
+    images = absolute(options["images"]) if options["images"] else None
+    findings = [discover(path, options["format"], options["max_label_gigabytes"]) for path in dict.fromkeys(paths)]
+    joined = [join(each, images, options["max_megapixels"], labels_only) for each in findings]
     sources = list({id(each.source): each.source for part in joined for each in part}.values())
     problems = [problem for each in findings for problem in each.problems]
     if not sources:
@@ -91,10 +79,10 @@ def _classes(sources: Sequence[Labels], options: DataOptions) -> tuple[str, ...]
     names = declared + sorted(
         {name for each in sources for name in each.classes}, key=lambda name: (len(name) * name.isdecimal(), name)
     )
-    classes = tuple(dict.fromkeys(map(options.renamed, names)))
-    wanted = tuple(dict.fromkeys(map(class_name, options.classes)))
+    classes = tuple(dict.fromkeys(renamed(name, options["rename"]) for name in names))
+    wanted = tuple(dict.fromkeys(map(class_name, options["classes"])))
     for option, asked, present in (
-        ("--rename", map(class_name, options.rename), names),
+        ("--rename", map(class_name, options["rename"]), names),
         ("--classes", wanted, classes),
     ):
         if unknown := [name for name in asked if name not in present]:
@@ -108,7 +96,7 @@ def _relabel(joined: list[Labelled], classes: tuple[str, ...], options: DataOpti
     maps: dict[int, np.ndarray | None] = {}
     for index, (sample, entry, source) in enumerate(joined):
         if id(source) not in maps:
-            labels = label_map([options.renamed(name) for name in source.classes], classes)
+            labels = label_map([renamed(name, options["rename"]) for name in source.classes], classes)
             maps[id(source)] = None if np.array_equal(labels, np.arange(len(labels))) else labels
         if (new_labels := maps[id(source)]) is not None:
             joined[index] = Labelled(sample.relabelled(new_labels), entry, source)

@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 from PIL import BmpImagePlugin, ExifTags, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 
+from multibox.data.options import MAX_MEGAPIXELS
 from multibox.errors import PictureError, UsageError
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp"})
-MAX_MEGAPIXELS = 200.0
 
 PictureSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from multibox.data.pictures import MAX_MEGAPIXELS
+from multibox.data.options import MAX_MEGAPIXELS
 from multibox.errors import UsageError
 from multibox.spec import ModelSpec
 

@@ -12,7 +12,8 @@ import av
 import cv2
 import numpy as np
 
-from multibox.data.pictures import MAX_MEGAPIXELS, reorient
+from multibox.data.options import MAX_MEGAPIXELS
+from multibox.data.pictures import reorient
 from multibox.errors import PictureError
 from multibox.inference.sources import Frame, public_name
 

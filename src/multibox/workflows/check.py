@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from math import ceil
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from msgspec.structs import replace
 
 from multibox.data.audit import class_counts
 from multibox.data.dataset import Problem, Sample
-from multibox.data.loading import DataOptions, load_dataset
+from multibox.data.loading import load_dataset
+from multibox.data.options import DataOptions
 from multibox.data.sizing import choose_input, object_sizes, representative
 from multibox.files import StrPath, page_to_write
 from multibox.geometry.boxes import cxcywh_to_xyxy, from_centres, iou
@@ -68,10 +69,12 @@ class CheckReport:
         return asdict(self) | {"problems": [problem._asdict() for problem in self.problems]}
 
 
-def check(data: Data, *, out: StrPath | None = None, overwrite: bool = False, **data_options: Any) -> CheckReport:
+def check(
+    data: Data, *, out: StrPath | None = None, overwrite: bool = False, **data_options: Unpack[DataOptions]
+) -> CheckReport:
     """Read a data set as `train` and `eval` would. `out` is an HTML file to write, or a folder for `check.html`."""
     page = page_to_write(out, "check.html", overwrite)
-    dataset = load_dataset(data, DataOptions(**data_options))
+    dataset = load_dataset(data, data_options)
     splits = {name: _summary(samples, dataset.classes) for name, samples in dataset.splits.items()}
     objects, sizes, shapes = None, np.empty((0, 2)), np.empty((0, 2))
     if any(sample.has_objects for sample in dataset.samples):

@@ -1,11 +1,11 @@
 """Reading a data set for a job, and telling the user what was found."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from multibox.data.audit import summarise
 from multibox.data.dataset import Dataset
-from multibox.data.loading import DataOptions, load_dataset
+from multibox.data.loading import load_dataset
+from multibox.data.options import DataOptions
 from multibox.errors import DataError
 from multibox.files import StrPath, absolute, path_list
 from multibox.notices import log
@@ -18,8 +18,8 @@ def data_title(data: Data) -> str:
     return ", ".join(absolute(each).name for each in path_list(data))
 
 
-def open_dataset(data: Data, options: dict[str, Any], *, labels_only: bool = False) -> Dataset:
-    dataset = load_dataset(data, DataOptions(**options), labels_only=labels_only)
+def open_dataset(data: Data, options: DataOptions, *, labels_only: bool = False) -> Dataset:
+    dataset = load_dataset(data, options, labels_only=labels_only)
     for problem in dataset.problems:
         if problem.kind == "no_pictures":
             raise DataError(f"{problem}.")

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from multibox.data.dataset import Dataset, Sample, label_map
-from multibox.data.loading import DataOptions
+from multibox.data.loading import renamed
+from multibox.data.options import DataOptions
 from multibox.data.splits import scoring_split
 from multibox.errors import DataError, PictureError
 from multibox.evaluation.coco import MAX_DETECTIONS
@@ -33,7 +35,7 @@ def evaluate(
     tile: bool | None = None,
     out: StrPath | None = None,
     overwrite: bool = False,
-    **data_options: Any,
+    **data_options: Unpack[DataOptions],
 ) -> Scores:
     """Run a model over a split (by default `test`, else `val`, else everything) and score it.
 
@@ -69,12 +71,18 @@ def evaluate(
 
 
 def score(
-    results: StrPath, data: Data, *, split: str | None = None, max_detections: int | None = None, **data_options: Any
+    results: StrPath,
+    data: Data,
+    *,
+    split: str | None = None,
+    max_detections: int | None = None,
+    **data_options: Unpack[DataOptions],
 ) -> Scores:
     """Score detections in COCO JSON or VOC comp4 files. The pictures themselves are not needed."""
     dataset = open_dataset(data, data_options, labels_only=True)
     _, samples = _choose(dataset, split)
-    found = read_results(Path(results), samples, dataset.classes, DataOptions(**data_options).renamed)
+    rename = partial(renamed, rename=data_options.get("rename") or {})
+    found = read_results(Path(results), samples, dataset.classes, rename)
     return _score(samples, found, dataset.classes, max_detections)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from PIL import Image
 from torch import nn
 
 from multibox.data.dataset import Dataset, Sample, label_map
+from multibox.data.options import DataOptions
 from multibox.data.sizing import representative
 from multibox.errors import DataError, UsageError
 from multibox.files import StrPath, refuse_existing
@@ -63,7 +64,7 @@ def explain(
     config: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
-    **data_options: Any,
+    **data_options: Unpack[DataOptions],
 ) -> Explanation:
     """Describe a saved model or a preset. The folder `out` gets its default boxes, and with `data` every step."""
     names = explain_pictures.NAMES if data else explain_pictures.NAMES[:1] if out else ()

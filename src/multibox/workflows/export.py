@@ -2,11 +2,12 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import onnx
 
+from multibox.data.options import DataOptions
 from multibox.data.shapes import draw_picture
 from multibox.errors import UsageError
 from multibox.exchange.onnx_export import to_onnx
@@ -34,7 +35,7 @@ def export(
     size: int | tuple[int, int] | str | None = None,
     threshold: float | None = None,
     overwrite: bool = False,
-    **data_options: Any,
+    **data_options: Unpack[DataOptions],
 ) -> Path:
     """Write the file `out`, after running it against the model.
 

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from multibox.data.dataset import Sample
+from multibox.data.options import DataOptions
 from multibox.data.pairing import pictures_below
 from multibox.data.pictures import read_picture, resize
 from multibox.data.splits import scoring_split
@@ -30,7 +31,7 @@ _COLLAPSE = 0.75  # less than this share of the float model's AP
 
 
 def checked_int8(
-    graph: onnx.ModelProto, spec: ModelSpec, data: Data, data_options: dict[str, Any], scratch: Path
+    graph: onnx.ModelProto, spec: ModelSpec, data: Data, data_options: DataOptions, scratch: Path
 ) -> onnx.ModelProto:
     """Without labels, the float model's own detections stand in for them."""
     try:

@@ -76,9 +76,9 @@ def _collect(
 
 
 def _coco_samples(source: Path) -> dict[Path, Sample]:
-    from multibox.data.loading import DataOptions, load_dataset
+    from multibox.data.loading import load_dataset
 
-    samples = {each.path: each for each in load_dataset(source, DataOptions(format="coco")).samples if each.path}
+    samples = {each.path: each for each in load_dataset(source, {"format": "coco"}).samples if each.path}
     if not samples:
         raise DataError(f"None of the pictures that {source} lists is in or beside its folder.")
     return samples

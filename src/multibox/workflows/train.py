@@ -4,11 +4,12 @@ import time
 from collections.abc import Mapping, Sequence
 from math import ceil
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import torch
 
 from multibox.data.dataset import Dataset, Sample
+from multibox.data.options import DataOptions
 from multibox.data.splits import TrainingSplits, training_splits
 from multibox.errors import DataError, UsageError
 from multibox.files import StrPath, refuse_existing
@@ -64,7 +65,7 @@ def train(
     config: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     started: float | None = None,
-    **data_options: Any,
+    **data_options: Unpack[DataOptions],
 ) -> Detector:
     """Train a detector on `data`, save it in the folder `out` and return it.
 
