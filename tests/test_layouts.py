@@ -7,9 +7,9 @@ import unicodedata
 import pytest
 from labelling import kinds, objects_of, write, write_coco, write_picture, write_voc
 
+from multibox.data.holdout import training_splits
 from multibox.data.loading import load_dataset
 from multibox.data.options import DataOptions
-from multibox.data.splits import training_splits
 from multibox.errors import DataError, UsageError
 
 CAT, DOG = ("cat", 10, 20, 50, 60), ("dog", 30, 8, 90, 40)

@@ -34,6 +34,8 @@ class Input(Record, frozen=True):
     max_stretch: NonNegative = 0
     trained_scale: NonNegative = 0  # input pixels for each pixel of a usual training picture; 0 if unknown
     tiled: bool = False  # pictures are cut into tiles at that scale, in training and by default in predicting
+    # The values of a 16-bit or float picture that become 0 and 255. Without them, each goes by its own bit depth.
+    levels: tuple[float, float] | None = None
 
     @property
     def size_wh(self) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """The `multibox` command. Each subcommand imports its workflow when it runs, so that start-up stays short."""
 
 import json
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -221,6 +222,7 @@ def _show_scores(scores: "Scores", as_json: bool) -> None:
 def main() -> None:
     # A name that the terminal's encoding lacks must not end the command.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Docker and Slurm stop a job as Ctrl-C would
     try:
         app(prog_name="multibox")
     except (MultiboxError, OSError) as error:

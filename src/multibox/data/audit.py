@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from multibox.data.dataset import Dataset, Problem, Sample
-from multibox.data.splits import copies_between
+from multibox.data.holdout import copies_between
 
 
 def class_counts(samples: Sequence[Sample], classes: int) -> np.ndarray:

@@ -73,6 +73,7 @@ def read_picture(
     bgr: bool = False,
     at_least_wh: tuple[int, int] | None = None,
     max_megapixels: float = MAX_MEGAPIXELS,
+    levels: tuple[float, float] | None = None,
 ) -> Picture:
     """Read any kind of source. With `at_least_wh`, a large JPEG is decoded no larger than that needs."""
     if isinstance(source, bytes | bytearray | memoryview):

@@ -119,7 +119,7 @@ class Detector:
         results: list[_View | Outcome] = []
         for item in items:
             try:
-                picture = _read(item, options, None if tiled else target.size_wh)
+                picture = _read(item, options, target, None if tiled else target.size_wh)
             except PictureError as error:
                 results.append(error)
                 continue
@@ -171,7 +171,7 @@ class Detector:
             self.classes,
             *size_wh,
             source=frame.source if frame else os.fspath(item) if isinstance(item, str | os.PathLike) else None,
-            pixels=partial(_full_pixels, item, options),
+            pixels=partial(_full_pixels, item, options, self.spec.input),
             best_score=found.best_score,
             capped=found.capped,
             frame=frame.number if frame else None,
@@ -179,13 +179,15 @@ class Detector:
         )
 
 
-def _read(item: Item, options: Options, at_least_wh: tuple[int, int] | None) -> Picture:
+def _read(item: Item, options: Options, target: Input, at_least_wh: tuple[int, int] | None) -> Picture:
     if isinstance(item, PictureError):
         raise item
     if isinstance(item, Frame):
         return read_picture(item.pixels())
-    return read_picture(item, bgr=options.bgr, at_least_wh=at_least_wh, max_megapixels=options.max_megapixels)
+    return read_picture(
+        item, bgr=options.bgr, at_least_wh=at_least_wh, max_megapixels=options.max_megapixels, levels=target.levels
+    )
 
 
-def _full_pixels(item: Item, options: Options) -> np.ndarray:
-    return _read(item, options, None).pixels
+def _full_pixels(item: Item, options: Options, target: Input) -> np.ndarray:
+    return _read(item, options, target, None).pixels

@@ -101,7 +101,9 @@ def without_pretraining(settings: Settings) -> Recipe:
 def to_toml(spec: ModelSpec, recipe: Recipe) -> str:
     """Every setting of a run, in the form that `--config` reads."""
     model = {key: value for key, value in msgspec.to_builtins(spec).items() if key not in _NOT_SETTINGS}
-    return tomli_w.dumps({"preset": spec.preset, "model": model, "recipe": _without_none(msgspec.to_builtins(recipe))})
+    return tomli_w.dumps(
+        {"preset": spec.preset, "model": _without_none(model), "recipe": _without_none(msgspec.to_builtins(recipe))}
+    )
 
 
 def _without_none(table: Table) -> Table:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from multibox.data.splits import TrainingSplits
+from multibox.data.holdout import TrainingSplits
 from multibox.evaluation.scores import Scored, Scores
 from multibox.evaluation.tables import Truth
 from multibox.evaluation.voc import best_threshold

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Unpack
 import torch
 
 from multibox.data.dataset import Dataset, Sample
+from multibox.data.holdout import TrainingSplits, training_splits
 from multibox.data.options import DataOptions
-from multibox.data.splits import TrainingSplits, training_splits
 from multibox.errors import DataError, UsageError
 from multibox.files import StrPath, refuse_existing
 from multibox.inference.detector import Detector
