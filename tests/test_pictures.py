@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from multibox.data.pictures import read_header, read_picture, resize
+from multibox.data.pictures import read_header, read_picture, read_thumbnail, resize
 from multibox.errors import PictureError, UsageError
 
 
@@ -31,6 +31,7 @@ def test_every_orientation_comes_upright(tmp_path, picture, suffix, orientation)
         read = read_picture(source)
         assert read.size_wh == expected.size
         assert difference(read.pixels, expected) < 1
+    assert difference(read_thumbnail(path), expected.convert("L")) < 2
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,24 @@ def read_picture(
     return Picture(pixels, (pixels.shape[1], pixels.shape[0]))
 
 
+def read_thumbnail(path: Path) -> np.ndarray:
+    """Upright grey pixels, 32 to 64 on the shorter side where the picture has as many, decoded as cheaply as can be."""
+    with _open(path) as file:
+        header = _header(file, path, np.inf)
+        shorter = min(header.size_wh)
+        grey = None
+        if header.format == "JPEG":
+            flags = next((flag for factor, flag in _REDUCTIONS.items() if shorter >= 32 * factor), 0)
+            file.seek(0)
+            grey = cv2.imdecode(np.frombuffer(file.read(), np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
+        if grey is None:
+            grey = cv2.cvtColor(_decode(file, path, None, np.inf).pixels, cv2.COLOR_RGB2GRAY)
+        else:
+            grey = reorient(grey, *UPRIGHTING[header.orientation])
+    shrink = 1 / max(1, min(grey.shape) // 32)
+    return cv2.resize(grey, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+
+
 def resize(pixels: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
     """Bilinear, after as many exact halvings as fit: bilinear alone would skip pixels and alias."""
     while pixels.shape[1] > 2 * size_wh[0] and pixels.shape[0] > 2 * size_wh[1]:
