@@ -11,6 +11,7 @@ from multibox.data.folders import visible_files
 from multibox.data.formats import coco, cvat, label_studio, labelme, table, voc, yolo, yolo_config
 from multibox.data.formats.syntax import UnreadableError, read_json, read_xml
 from multibox.data.labels import Labels
+from multibox.data.options import DataOptions
 from multibox.data.pictures import SUFFIXES
 from multibox.data.split_names import exact_split, split_in
 from multibox.errors import DataError, NoLabelsError
@@ -23,17 +24,19 @@ _LABEL_SUFFIXES = (".xml", ".json", ".csv", ".tsv", ".txt")
 @dataclass
 class Findings:
     root: Path
+    options: DataOptions  # with the defaults filled in
     sources: list[Labels] = field(default_factory=list)
     pictures: list[Path] | None = None  # None where the root has not been listed
     split_places: list[tuple[str, Path]] = field(default_factory=list)  # folders, and files that list pictures
     problems: list[Problem] = field(default_factory=list)
 
 
-def discover(data: Path, only_format: str | None, max_gigabytes: float) -> Findings:
+def discover(data: Path, options: DataOptions) -> Findings:
     """Read the labels in a folder, or in one file. A class list or data.yaml stands for its folder's YOLO labels."""
     if not data.exists():
         raise DataError(f"{data} does not exist. DATA is a folder of labelled pictures, or an annotation file.")
-    found = Findings(data if data.is_dir() else data.parent)
+    found = Findings(data if data.is_dir() else data.parent, options)
+    only_format = options["format"]
     if data.is_file() and not yolo_config.is_config(data) and data.suffix.lower() != ".data":
         files, configs = [data], _configs_around(found.root)
     else:
@@ -53,7 +56,7 @@ def discover(data: Path, only_format: str | None, max_gigabytes: float) -> Findi
 
     lists = {path for _, path in found.split_places}
     candidates = [path for path in files if path.suffix.lower() in _LABEL_SUFFIXES and path not in lists]
-    _refuse_huge(candidates, max_gigabytes)
+    _refuse_huge(candidates, options["max_label_gigabytes"])
     _read_documents(candidates, found)
     for texts in _by_folder(path for path in candidates if path.suffix.lower() == ".txt"):
         if only_format in (None, "yolo") and (label_files := yolo.label_files(texts)):

@@ -30,6 +30,7 @@ class Labels:
     place_word: str = "object"  # what `places` counts
     in_fractions: bool = False  # of the picture's width and height, not pixels
     entries: list[Entry] = field(default_factory=list)
+    left_out: list[Entry] = field(default_factory=list)  # reported already; their pictures are no backgrounds
     problems: list[Problem] = field(default_factory=list)
     classes: dict[str, int] = field(default_factory=dict)
     declares_classes: bool = False  # their order is then the user's

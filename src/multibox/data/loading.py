@@ -51,7 +51,7 @@ def load_dataset(
         raise UsageError(f"There is no label format called {options['format']!r}. Choose one of: {', '.join(FORMATS)}.")
     paths = [absolute(each) for each in path_list(data)]
     images = absolute(options["images"]) if options["images"] else None
-    findings = [discover(path, options["format"], options["max_label_gigabytes"]) for path in dict.fromkeys(paths)]
+    findings = [discover(path, options) for path in dict.fromkeys(paths)]
     joined = [join(each, images, options["max_megapixels"], labels_only) for each in findings]
     sources = list({id(each.source): each.source for part in joined for each in part}.values())
     problems = [problem for each in findings for problem in each.problems]
@@ -121,7 +121,7 @@ def _merge(
         by_place.setdefault(first.sample, set()).update([split] if split else [])
         if found.split_places:
             locations[sample.path or each.entry.file.parent / sample.name] = first.sample
-    return assign(by_place, locations, found.split_places, problems)
+    return assign(by_place, locations, found.split_places, problems, found.options["encoding"])
 
 
 def _agree(a: Sample, b: Sample) -> bool:

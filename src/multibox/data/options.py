@@ -18,6 +18,7 @@ class About(NamedTuple):
 class DataOptions(TypedDict, total=False):
     images: Annotated[StrPath | None, About("Where the pictures are, if they cannot be found.", metavar="DIR")]
     format: Annotated[str | None, About("Read only labels of this format.")]
+    encoding: Annotated[str, About("The encoding of label files and lists, such as gbk or utf-16.", "utf-8", "NAME")]
     classes: Annotated[Sequence[str], About("Keep only these classes, named as after --rename.", (), "A,B")]
     rename: Annotated[Mapping[str, str], About("Rename or merge classes.", {}, "OLD=NEW")]
     unlabelled: Annotated[
@@ -40,4 +41,8 @@ def with_defaults(options: DataOptions) -> DataOptions:
         complete[name] = value = about.default if options.get(name) is None else options.get(name)
         if get_origin(kind) is Literal and value not in get_args(kind):
             raise UsageError(f"{name} cannot be {value!r}. Choose one of: {', '.join(get_args(kind))}.")
+    try:
+        "".encode(str(complete["encoding"]))
+    except (LookupError, ValueError):
+        raise UsageError(f"There is no encoding called {options['encoding']!r}. Try gbk, cp1252 or utf-16.") from None
     return cast(DataOptions, complete)

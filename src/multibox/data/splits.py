@@ -19,6 +19,7 @@ def assign(
     locations: dict[Path, Sample],
     places: Sequence[tuple[str, Path]],
     problems: list[Problem],
+    encoding: str,
 ) -> dict[str, list[Sample]]:
     """Split lists and a data.yaml decide where they speak; elsewhere a sample's own place does."""
     listed: dict[Sample, set[str]] = defaultdict(set)
@@ -27,7 +28,7 @@ def assign(
         if place.is_dir():
             members = [path for path in locations if path.is_relative_to(place)]
         else:
-            members = _members(place, index, problems)
+            members = _members(place, index, problems, encoding)
         for path in members:
             listed[locations[path]].add(split)
     splits = defaultdict(list)
@@ -46,9 +47,9 @@ def in_order(splits: dict[str, list[Sample]]) -> dict[str, list[Sample]]:
     return {name: splits[name] for name in (*_ORDER, *sorted(splits)) if name in splits}
 
 
-def _members(listing: Path, index: PictureIndex, problems: list[Problem]) -> list[Path]:
+def _members(listing: Path, index: PictureIndex, problems: list[Problem], encoding: str) -> list[Path]:
     members = []
-    for line, text in read_lines(listing):
+    for line, text in read_lines(listing, encoding):
         first_column = text.replace(",", " ").replace(";", " ").rsplit(maxsplit=1)[:1]
         found = index.find([text, *first_column], listing)
         if len(found) == 1:

@@ -28,16 +28,17 @@ def read_bytes(path: Path) -> bytes:
         raise UnreadableError(f"{path} cannot be opened: {error.strerror}.") from error
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str = "utf-8") -> str:
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return read_bytes(path).decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         raise UnreadableError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from error
 
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
+def read_lines(path: Path, encoding: str = "utf-8") -> list[tuple[int, str]]:
     """The lines that hold anything, each with its number."""
-    return [(number, line.strip()) for number, line in enumerate(read_text(path).splitlines(), 1) if line.strip()]
+    lines = enumerate(read_text(path, encoding).splitlines(), 1)
+    return [(number, line.strip()) for number, line in lines if line.strip()]
 
 
 def read_xml(path: Path) -> Any:
