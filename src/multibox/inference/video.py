@@ -7,6 +7,7 @@ from contextlib import closing
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
+from typing import Any
 
 import av
 import cv2
@@ -18,11 +19,13 @@ from multibox.errors import PictureError
 from multibox.inference.sources import Frame, public_name
 
 _PATIENCE_SECONDS = 10
+# Before version 19, PyAV refuses a title that is not UTF-8 unless told otherwise. Since then it has no such keyword.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
 
 
 def open_file(path: str) -> av.container.InputContainer:
     # A playlist under a video's name must not reach the network.
-    return av.open(f"file:{Path(path).absolute()}", options={"protocol_whitelist": "file"}, metadata_errors="replace")
+    return av.open(f"file:{Path(path).absolute()}", options={"protocol_whitelist": "file"}, **_ANY_METADATA)
 
 
 def file_frames(path: str, stride: int) -> Iterator[Frame]:
@@ -40,7 +43,7 @@ def live_frames(source: str | int, stride: int) -> Iterator[Frame]:
         yield from _newest(_camera(int(source)), stride)
         return
     try:
-        with av.open(str(source), timeout=_PATIENCE_SECONDS, metadata_errors="replace") as container:
+        with av.open(str(source), timeout=_PATIENCE_SECONDS, **_ANY_METADATA) as container:
             if container.duration:  # a recording behind an address has no stale frames
                 yield from islice(_decode(container, name, live=False), 0, None, stride)
             else:
@@ -53,7 +56,7 @@ def _decode(container: av.container.InputContainer, name: str, live: bool) -> Ge
     stream = container.streams.best("video")
     if not isinstance(stream, av.VideoStream):
         raise PictureError(f"{name} has no video track.")
-    if stream.width * stream.height > MAX_MEGAPIXELS * 1e6:
+    if stream.codec_context.width * stream.codec_context.height > MAX_MEGAPIXELS * 1e6:
         raise PictureError(f"The frames of {name} have more than {MAX_MEGAPIXELS:g} megapixels.")
     numbers, packets, first = count(), 0, None
     for packet in container.demux(stream):

@@ -50,19 +50,20 @@ class VideoWriter:
         picture: Any = self._source.streams.best("video") if self._source else None
         rate = (picture and picture.average_rate) or 30
         self._video = self._output.add_stream("libx264", rate, {"preset": "superfast", "crf": "21"})
-        self._video.width, self._video.height, self._video.pix_fmt = width, height, "yuv420p"
-        self._video.time_base = self._video.codec_context.time_base = _TICK
-        self._video.codec_context.colorspace = _BT601
+        encoder = self._video.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt, encoder.colorspace = width, height, "yuv420p", _BT601
+        self._video.time_base = encoder.time_base = _TICK
         if picture and (shape := picture.sample_aspect_ratio):
-            turned = (width > height) != (picture.width > picture.height)
-            self._video.codec_context.sample_aspect_ratio = 1 / shape if turned else shape
+            turned = (width > height) != (picture.codec_context.width > picture.codec_context.height)
+            encoder.sample_aspect_ratio = 1 / shape if turned else shape
         if self._source and self._source.streams.audio:
             track = self._source.streams.audio[0]
             start = float((picture.start_time or 0) * picture.time_base)
             if track.codec_context.name == "aac":
                 self._sound = _copied(self._source, track, self._output.add_stream_from_template(track), start)
             else:
-                target = self._output.add_stream("aac", 48_000, layout="mono" if track.channels == 1 else "stereo")
+                layout = "mono" if track.codec_context.channels == 1 else "stereo"
+                target = self._output.add_stream("aac", 48_000, layout=layout)
                 self._sound = _encoded(self._source, track, target, start)
 
     def _copy_sound(self, until: float) -> None:
