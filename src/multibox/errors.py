@@ -7,6 +7,7 @@ from difflib import get_close_matches
 _EXTRA_OF_MODULE = {
     **dict.fromkeys(["torch", "torchvision", "timm", "safetensors", "onnx", "onnxscript", "tomli_w"], "train"),
     "av": "video",
+    "pillow_heif": "heic",
 }
 
 

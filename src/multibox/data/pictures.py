@@ -1,34 +1,46 @@
-"""Picture files to upright RGB arrays. Pillow reads the header; OpenCV, which is faster, decodes the pixels."""
+"""Picture files, bytes, PIL images and arrays to upright RGB arrays: the one decoder of every command."""
 
 import io
 import os
-import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import BmpImagePlugin, ExifTags, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL import Image
 
+from multibox.data.decoders import PictureFile, open_picture, orientation_of, pillow_samples
 from multibox.data.options import MAX_MEGAPIXELS
-from multibox.errors import PictureError, UsageError
+from multibox.data.tones import Levels, drop_unless_mask, to_rgb, value_range
+from multibox.errors import MissingExtraError, PictureError, UsageError
+from multibox.notices import log
 
-SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp"})
+_READ = "JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP, GIF, PNM and JPEG 2000 are read."
+_READ_SUFFIXES = (
+    ".jpg .jpeg .jpe .jfif .mpo .png .webp .avif .heic .heif .hif .tif .tiff .bmp .gif .ppm .pgm .pbm .pnm .jp2"
+)
+_UNREAD_KINDS = {
+    "a raw camera file": ".dng .cr2 .cr3 .crw .nef .nrw .arw .raf .orf .rw2 .pef .srw .3fr .iiq .x3f",
+    "a JPEG XL picture": ".jxl",
+    "a DICOM file": ".dcm .dicom",
+    "an OpenEXR picture": ".exr",
+    "a FITS picture": ".fits",
+    "a Targa picture": ".tga",
+    "an image editor's document": ".psd .xcf",
+    "a vector drawing": ".svg",
+}
+# Pictures that are found, so that they can be named as unreadable.
+UNREAD_SUFFIXES = {suffix: kind for kind, suffixes in _UNREAD_KINDS.items() for suffix in suffixes.split()}
+SUFFIXES = frozenset([*_READ_SUFFIXES.split(), *UNREAD_SUFFIXES])
 
 PictureSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
-# Opened by class, because Image.open applies a process-wide pixel limit in place of ours.
-_HEADER_READERS = (
-    JpegImagePlugin.JpegImageFile,
-    PngImagePlugin.PngImageFile,
-    WebPImagePlugin.WebPImageFile,
-    TiffImagePlugin.TiffImageFile,
-    BmpImagePlugin.BmpImageFile,
-)
-_ENDINGS: dict[str | None, bytes] = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
-_REDUCTIONS = {8: cv2.IMREAD_REDUCED_GRAYSCALE_8, 4: cv2.IMREAD_REDUCED_GRAYSCALE_4, 2: cv2.IMREAD_REDUCED_GRAYSCALE_2}
 # Below this size a reduced decode saves little, and a file gives exactly the detections of its array.
 _REDUCE_FROM_PIXELS = 1_500_000
+_THUMBNAIL_SIDE = 32
+_said: set[str] = set()
 
 # For each EXIF orientation, what sets the stored pixels upright: transpose, then mirror x, then mirror y.
 UPRIGHTING = {
@@ -57,14 +69,11 @@ class Picture(NamedTuple):
 
 
 def read_header(path: Path, max_megapixels: float = MAX_MEGAPIXELS) -> Header:
-    """Size and orientation. Pixels are decoded only where the file's ending suggests that it was cut off."""
-    with _open(path) as file:
-        header = _header(file, path, max_megapixels)
-        if ending := _ENDINGS.get(header.format):
-            file.seek(-len(ending), os.SEEK_END)
-            if file.read() != ending:
-                _decode(file, path, (1, 1), max_megapixels)
-        return header
+    """Size and orientation. Pixels are decoded only where the file may have been cut off."""
+    with _opened(path, max_megapixels) as file:
+        if not file.looks_whole():
+            file.samples(_reduction(min(file.size_wh)), grey=True)
+        return Header(_upright_size(file), file.orientation, file.format)
 
 
 def read_picture(
@@ -73,34 +82,53 @@ def read_picture(
     bgr: bool = False,
     at_least_wh: tuple[int, int] | None = None,
     max_megapixels: float = MAX_MEGAPIXELS,
-    levels: tuple[float, float] | None = None,
+    levels: Levels | None = None,
 ) -> Picture:
-    """Read any kind of source. With `at_least_wh`, a large JPEG is decoded no larger than that needs."""
-    if isinstance(source, bytes | bytearray | memoryview):
-        return _decode(io.BytesIO(source), "The encoded picture", at_least_wh, max_megapixels)
-    if isinstance(source, str | os.PathLike):
-        with _open(Path(source)) as file:
-            return _decode(file, source, at_least_wh, max_megapixels)
-    pixels = _from_pillow(source) if isinstance(source, Image.Image) else _from_array(source, bgr)
-    return Picture(pixels, (pixels.shape[1], pixels.shape[0]))
+    """Read any kind of source. With `at_least_wh`, a large JPEG is decoded no larger than that needs.
+
+    `levels` are the values of a 16-bit or float picture that become 0 and 255; without them it goes by its bit depth.
+    """
+    size_wh, orientation = None, 1
+    if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
+        with _opened(source, max_megapixels) as file:
+            width, height = size_wh = _upright_size(file)
+            room = 1.0
+            if at_least_wh and width * height > _REDUCE_FROM_PIXELS:
+                room = min(width / at_least_wh[0], height / at_least_wh[1])
+            samples, orientation = file.samples(_reduction(room)), file.orientation
+    elif isinstance(source, Image.Image):
+        with _naming_damage("The picture"):
+            samples, orientation = pillow_samples(source), orientation_of(source)
+    else:
+        samples = _array_samples(source, bgr, levels)
+    pixels = reorient(to_rgb(samples, levels), *UPRIGHTING[orientation])
+    if levels and samples.dtype != np.uint8 and (pixels.min() == 255 or not pixels.any()):
+        _say_once(
+            "levels",
+            f"{_name(source)} comes out blank: the model learned from values of {levels[0]:g} to {levels[1]:g}, "
+            "and it has none. Give pictures in the units of the training pictures.",
+        )
+    return Picture(pixels, size_wh or (pixels.shape[1], pixels.shape[0]))
 
 
 def read_thumbnail(path: Path) -> np.ndarray:
     """Upright grey pixels, 32 to 64 on the shorter side where the picture has as many, decoded as cheaply as can be."""
-    with _open(path) as file:
-        header = _header(file, path, np.inf)
-        shorter = min(header.size_wh)
-        grey = None
-        if header.format == "JPEG":
-            flags = next((flag for factor, flag in _REDUCTIONS.items() if shorter >= 32 * factor), 0)
-            file.seek(0)
-            grey = cv2.imdecode(np.frombuffer(file.read(), np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
-        if grey is None:
-            grey = cv2.cvtColor(_decode(file, path, None, np.inf).pixels, cv2.COLOR_RGB2GRAY)
-        else:
-            grey = reorient(grey, *UPRIGHTING[header.orientation])
-    shrink = 1 / max(1, min(grey.shape) // 32)
+    with _opened(path) as file:
+        samples = file.samples(_reduction(min(file.size_wh) / _THUMBNAIL_SIDE), grey=True)
+    if samples.ndim == 3 or file.deep:
+        # By its own range: frames that use little of their bit depth would all look alike.
+        own = value_range(samples) if file.deep else None
+        levels = (own[0], own[-1]) if own is not None and own[0] < own[-1] else None
+        samples = cv2.cvtColor(to_rgb(samples, levels), cv2.COLOR_RGB2GRAY)
+    grey = reorient(samples, *UPRIGHTING[file.orientation])
+    shrink = 1 / max(1, min(grey.shape) // _THUMBNAIL_SIDE)
     return cv2.resize(grey, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+
+
+def read_deep_samples(path: Path) -> np.ndarray | None:
+    """The stored values of a 16-bit or float picture. An 8-bit one is not decoded."""
+    with _opened(path) as file:
+        return file.samples() if file.deep else None
 
 
 def resize(pixels: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
@@ -118,94 +146,75 @@ def reorient(pixels: np.ndarray, transpose: bool, mirror_x: bool, mirror_y: bool
     return pixels
 
 
-def _open(path: Path) -> IO[bytes]:
+@contextmanager
+def _opened(
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview, max_megapixels: float = np.inf
+) -> Iterator[PictureFile]:
+    name = _name(source)
+    # By name, because most raw files pass for a TIFF of their small preview.
+    if kind := UNREAD_SUFFIXES.get(Path(name).suffix.lower()):
+        raise PictureError(f"{name} is {kind}, which is not read. Export it as JPEG, PNG or TIFF.")
     try:
-        return path.open("rb")
+        stream = Path(source).open("rb") if isinstance(source, str | os.PathLike) else io.BytesIO(source)  # noqa: SIM115
     except OSError as error:
-        raise PictureError(f"{path} cannot be opened: {error.strerror}.") from error
+        raise PictureError(f"{name} cannot be opened: {error.strerror}.") from error
+    with stream, _naming_damage(name):
+        file = open_picture(stream)
+        if file is None or not all(file.size_wh):
+            raise PictureError(f"{name} is empty, damaged or not a picture. {_READ}")
+        if (megapixels := file.size_wh[0] * file.size_wh[1] / 1e6) > max_megapixels:
+            raise PictureError(
+                f"{name} has {megapixels:.0f} megapixels, and the limit is {max_megapixels:g}. "
+                "--max-megapixels raises it."
+            )
+        if part := file.unread_part:
+            _say_once(part, f"{name} has {part}. They are not read, in this picture or in others.")
+        yield file
 
 
-def _header(file: IO[bytes], name: object, max_megapixels: float) -> Header:
-    for reader in _HEADER_READERS:
-        file.seek(0)
-        try:
-            picture = reader(file)
-            break
-        except (SyntaxError, OSError, ValueError):
-            continue
-    else:
-        raise PictureError(f"{name} is empty, damaged or not a picture. JPEG, PNG, WebP, TIFF and BMP are read.")
-    width, height = picture.size
-    if width * height > max_megapixels * 1e6:
-        raise PictureError(
-            f"{name} has {width * height / 1e6:.0f} megapixels, and the limit is {max_megapixels:g}. "
-            "--max-megapixels raises it."
-        )
-    orientation = _orientation(picture)
-    if UPRIGHTING[orientation][0] and picture.format != "TIFF":  # both libraries turn a TIFF themselves
-        width, height = height, width
-    return Header((width, height), orientation, picture.format)
-
-
-def _orientation(picture: Image.Image) -> int:
+@contextmanager
+def _naming_damage(name: str) -> Iterator[None]:
     try:
-        # The base method, because PNG's own decodes every pixel in search of a late EXIF block.
-        value = Image.Image.getexif(picture).get(ExifTags.Base.Orientation)
-    except (SyntaxError, ValueError, struct.error):
-        return 1
-    return int(value) if value in UPRIGHTING else 1
+        yield
+    except PictureError:
+        raise
+    except MissingExtraError as error:
+        raise PictureError(f"{name} cannot be read. {error}") from error
+    except Exception as error:  # the decoders raise a dozen unrelated types on a damaged file
+        cause = " ".join(str(error).split())
+        raise PictureError(f"{name} is cut off or damaged ({cause}). Copy or export it again.") from error
 
 
-def _decode(file: IO[bytes], name: object, at_least_wh: tuple[int, int] | None, max_megapixels: float) -> Picture:
-    header = _header(file, name, max_megapixels)
-    width, height = header.size_wh
-    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-    if header.format != "JPEG":
-        flags |= cv2.IMREAD_ANYDEPTH
-    elif at_least_wh and width * height > _REDUCE_FROM_PIXELS:
-        room = min(width / at_least_wh[0], height / at_least_wh[1])
-        flags |= next((flag for factor, flag in _REDUCTIONS.items() if factor <= room), 0)
-    file.seek(0)
-    pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), flags)
-    if pixels is None:
-        raise PictureError(f"{name} is cut off or damaged. Copy or export it again.")
-    pixels = _to_eight_bits(pixels)
-    if header.format != "TIFF":
-        pixels = reorient(pixels, *UPRIGHTING[header.orientation])
-    return Picture(pixels, header.size_wh)
+def _name(source: object) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "The picture"
 
 
-def _to_eight_bits(pixels: np.ndarray) -> np.ndarray:
-    """Scale by the bit depth in use: cameras often put 10, 12 or 14 bits into a 16-bit file."""
-    if pixels.dtype == np.uint8:
-        return pixels
-    pixels = np.nan_to_num(pixels, posinf=0).clip(min=0)
-    peak = float(pixels.max())
-    white = next((level for level in (1, 255, 1023, 4095, 16383, 65535) if peak <= level), peak)
-    return (pixels * np.float32(255 / white) + 0.5).astype(np.uint8)
+def _say_once(topic: str, notice: str) -> None:
+    if topic not in _said:
+        _said.add(topic)
+        log.warning("%s", notice)
 
 
-def _from_pillow(picture: Image.Image) -> np.ndarray:
-    try:
-        picture.load()
-    except OSError as error:
-        raise PictureError(f"The picture cannot be read: {error}") from error
-    deep = picture.mode.startswith(("I", "F"))
-    pixels = _to_eight_bits(np.asarray(picture if deep else picture.convert("RGB")))
-    return reorient(_from_array(pixels, bgr=False), *UPRIGHTING[_orientation(picture)])
+def _upright_size(file: PictureFile) -> tuple[int, int]:
+    return file.size_wh[::-1] if UPRIGHTING[file.orientation][0] else file.size_wh
 
 
-def _from_array(pixels: object, bgr: bool) -> np.ndarray:
-    if not isinstance(pixels, np.ndarray):
-        raise UsageError(f"Expected a path, encoded bytes, a PIL image or an array, and got {type(pixels).__name__}.")
-    if pixels.dtype != np.uint8:
-        raise UsageError(f"Expected a uint8 array of 0..255 values, and got {pixels.dtype}. Scale and convert it.")
-    channels = pixels.shape[2] if pixels.ndim == 3 else 1
-    if pixels.ndim not in (2, 3) or channels not in (1, 3, 4) or not pixels.size:
+def _reduction(room: float) -> int:
+    return next((factor for factor in (8, 4, 2) if factor <= room), 1)
+
+
+def _array_samples(array: object, bgr: bool, levels: Levels | None) -> np.ndarray:
+    if not isinstance(array, np.ndarray):
+        raise UsageError(f"Expected a path, encoded bytes, a PIL image or an array, and got {type(array).__name__}.")
+    if array.dtype != np.uint8 and not (levels and array.dtype.kind in "uif"):
+        raise UsageError(f"Expected a uint8 array of 0..255 values, and got {array.dtype}. Scale and convert it.")
+    channels = array.shape[2] if array.ndim == 3 else 1
+    if array.ndim not in (2, 3) or channels not in (1, 3, 4) or not array.size:
         raise UsageError(
-            f"Expected an array of shape (height, width, 3), and got {pixels.shape}. "
+            f"Expected an array of shape (height, width, 3), and got {array.shape}. "
             "If its channels come first, pass array.transpose(1, 2, 0)."
         )
-    if channels == 1:
-        return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if bgr else np.ascontiguousarray(pixels[..., :3])
+    if bgr and channels > 1:
+        fast = array.dtype == np.uint8 and channels == 3
+        array = cv2.cvtColor(array, cv2.COLOR_BGR2RGB) if fast else array[..., [2, 1, 0, 3][:channels]]
+    return drop_unless_mask(array) if channels == 4 else array
