@@ -12,6 +12,7 @@ from PIL import Image
 
 from multibox.data.dataset import Sample
 from multibox.data.pictures import read_picture, resize
+from multibox.data.tones import Levels
 from multibox.files import write_atomically
 from multibox.geometry.boxes import centres, clip, from_centres, sizes_wh
 from multibox.inference.drawing import draw_boxes
@@ -38,13 +39,13 @@ def embed_figure(figure: Figure) -> str:
     return _address("png", encoded)
 
 
-def embed_crop(sample: Sample, box_xyxy: np.ndarray, side: int, colour: int = 0) -> str:
+def embed_crop(sample: Sample, box_xyxy: np.ndarray, side: int, colour: int = 0, levels: Levels | None = None) -> str:
     """A square thumbnail of one box and its surroundings."""
     assert sample.path
     window = clip(from_centres(centres(box_xyxy), np.full(2, 1.4 * sizes_wh(box_xyxy).max() + 8)), sample.size_wh)
     scale = side / sizes_wh(window).max()
     enough = round(sample.width * scale) + 1, round(sample.height * scale) + 1
-    pixels = read_picture(sample.path, at_least_wh=enough, max_megapixels=np.inf).pixels
+    pixels = read_picture(sample.path, at_least_wh=enough, max_megapixels=np.inf, levels=levels).pixels
     x0, y0, x1, y1 = (window * pixels.shape[1] / sample.width).astype(int)
     width, height = np.maximum(1, sizes_wh(window) * scale).round().astype(int).tolist()
     crop = resize(pixels[y0 : y1 + 1, x0 : x1 + 1], (width, height))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
+from multibox.data.tones import Levels
 from multibox.errors import PictureError
 from multibox.evaluation import voc
 from multibox.evaluation.mistakes import Mistake, find_mistakes
@@ -27,10 +28,16 @@ class Curves(NamedTuple):
 
 
 def write_score_page(
-    path: Path, title: str, notes: Sequence[str], scored: Scored | None, threshold: float, curves: Curves | None = None
+    path: Path,
+    title: str,
+    notes: Sequence[str],
+    scored: Scored | None,
+    threshold: float,
+    curves: Curves | None = None,
+    levels: Levels | None = None,
 ) -> None:
-    """A run without validation has no `scored`, and gets only its curves."""
-    values = _analysis(scored, threshold) if scored else {"scores": None}
+    """A run without validation has no `scored`, and gets only its curves. `levels` are the model's."""
+    values = _analysis(scored, threshold, levels) if scored else {"scores": None}
     plots = embed_figure(_plots(curves)) if curves else ""
     write_page(path, "scores.html", title=title, notes=notes, threshold=threshold, curves=plots, **values)
 
@@ -52,15 +59,15 @@ def _plots(curves: Curves) -> Figure:
     return figure
 
 
-def _analysis(scored: Scored, threshold: float) -> dict[str, Any]:
+def _analysis(scored: Scored, threshold: float, levels: Levels | None) -> dict[str, Any]:
     truth, names = Truth.of(scored.samples), list(scored.scores.classes)
     mistakes = find_mistakes(truth, scored.results, len(names), threshold, _WORST)
     return {
         "scores": scored.scores,
         "precision_recall": _precision_recall(scored, truth, threshold),
         "confusion": _confusion(mistakes.confusion, names),
-        "misses": _pictures(mistakes.misses, scored, _MISS_COLOUR),
-        "false_alarms": _pictures(mistakes.false_alarms, scored, _ALARM_COLOUR),
+        "misses": _pictures(mistakes.misses, scored, _MISS_COLOUR, levels),
+        "false_alarms": _pictures(mistakes.false_alarms, scored, _ALARM_COLOUR, levels),
     }
 
 
@@ -95,11 +102,11 @@ def _confusion(counts: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _pictures(mistakes: Sequence[Mistake], scored: Scored, colour: int) -> list[dict[str, Any]]:
+def _pictures(mistakes: Sequence[Mistake], scored: Scored, colour: int, levels: Levels | None) -> list[dict[str, Any]]:
     names, pictures = list(scored.scores.classes), []
     for picture, box, label, score, other in mistakes:
         sample = scored.samples[picture]
         caption = {"file": sample.name, "name": names[label], "score": score, "other": other >= 0 and names[other]}
         with suppress(PictureError):
-            pictures.append({"address": embed_crop(sample, box, _CROP_SIDE, colour), **caption})
+            pictures.append({"address": embed_crop(sample, box, _CROP_SIDE, colour, levels), **caption})
     return pictures

@@ -35,7 +35,8 @@ class Scene:
         assert sample.path
         self.model, self.recipe, self.spec = model.eval(), recipe, model.spec
         placement = place(sample.size_wh, self.spec.input)
-        self.pixels = fit_to_input(read_picture(sample.path, max_megapixels=np.inf).pixels, placement, self.spec.input)
+        picture = read_picture(sample.path, max_megapixels=np.inf, levels=self.spec.input.levels)
+        self.pixels = fit_to_input(picture.pixels, placement, self.spec.input)
         self.targets = Targets.pad([placement.to_input(sample.boxes_xyxy, sample.size_wh)], [target_labels(sample)])
         self.priors = model.coder.priors_xyxy.numpy()
         with torch.no_grad():

@@ -77,7 +77,9 @@ def _inputs(paths: Sequence[Path], target: Input) -> Iterator[np.ndarray]:
     """Each picture as predicting would pass it to the network; for a tiled model, its first tile."""
     for path in paths:
         try:
-            pixels, size = read_picture(path, at_least_wh=None if target.tiled else target.size_wh)
+            pixels, size = read_picture(
+                path, at_least_wh=None if target.tiled else target.size_wh, levels=target.levels
+            )
         except PictureError as error:
             log.warning("%s", error)
             continue
