@@ -146,6 +146,12 @@ def test_ink_on_a_clear_picture_shows(tmp_path, name, ink, paper):
         assert difference(read_picture(source).pixels, expected) == 0
 
 
+def test_a_colour_that_is_declared_clear_is_white(tmp_path):
+    Image.fromarray(np.array([[(9, 9, 9), (200, 0, 0)]], np.uint8)).save(tmp_path / "a.png", transparency=(9, 9, 9))
+    for source in (tmp_path / "a.png", Image.open(tmp_path / "a.png")):
+        assert read_picture(source).pixels.tolist() == [[[255, 255, 255], [200, 0, 0]]]
+
+
 @pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257)])
 def test_partial_transparency_blends_with_white(picture, scale):
     picture.putalpha(Image.linear_gradient("L").resize(picture.size))
@@ -228,7 +234,10 @@ def test_the_pixel_limit_is_applied_from_the_header(tmp_path):
     assert read_header(tmp_path / "huge.png", max_megapixels=300).size_wh == (15000, 14000)
 
 
-def test_a_large_jpeg_is_decoded_small_but_keeps_its_size(tmp_path, picture):
+@pytest.mark.parametrize("hidden", [[], ["simplejpeg"]])
+def test_a_large_jpeg_is_decoded_small_but_keeps_its_size(tmp_path, picture, hidden, monkeypatch):
+    for name in hidden:
+        monkeypatch.setitem(sys.modules, name, None)
     picture.resize((2560, 1920)).save(tmp_path / "a.jpg")
     read = read_picture(tmp_path / "a.jpg", at_least_wh=(320, 320))
     assert (read.size_wh, read.pixels.shape) == ((2560, 1920), (480, 640, 3))

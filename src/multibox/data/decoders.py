@@ -1,6 +1,6 @@
 """A picture file's header and stored samples, kind by kind.
 
-Pillow decodes, but for what imagecodecs does faster or deeper. OpenCV is not used: its decoders print to the terminal.
+Pillow decodes, but for what another library does faster or deeper. OpenCV's decoders would print to the terminal.
 """
 
 import logging
@@ -9,10 +9,10 @@ import struct
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from math import ceil
 from typing import IO, Any, Protocol
 
 import cv2
-import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin
 
@@ -70,12 +70,14 @@ class PillowFile:
 
     def samples(self, reduction: int = 1, grey: bool = False) -> np.ndarray:
         picture = self._picture
-        if self.format == "PNG" and self.deep:  # Pillow keeps only 8 bits of each colour
-            return imagecodecs.png_decode(self._bytes())
+        if self.format == "PNG" and (self.deep or picture.mode in ("RGB", "RGBA")):
+            from imagecodecs import png_decode  # Pillow is slower, and keeps only 8 bits of each colour
+
+            return png_decode(self._bytes())
         if self.format == "JPEG":
-            if reduction == 1 and picture.mode != "CMYK" and self.looks_whole():
-                with suppress(imagecodecs.Jpeg8Error):  # it would pad a cut-off file, and Pillow forgives more
-                    return imagecodecs.jpeg8_decode(self._bytes())
+            if picture.mode != "CMYK":
+                with suppress(ImportError, ValueError):  # it refuses any flaw, and leaves the verdict to Pillow
+                    return _quick_jpeg(self._bytes(), self.size_wh, reduction, grey)
             picture.draft("L" if grey else None, (picture.width // reduction, picture.height // reduction))
         return pillow_samples(picture)
 
@@ -111,6 +113,14 @@ def _pillow_readers(start: bytes) -> Iterator[Callable[[Any], ImageFile.ImageFil
         with naming_missing_extras("A HEIC picture"):
             from pillow_heif import HeifImageFile
         yield HeifImageFile
+
+
+def _quick_jpeg(encoded: bytes, size_wh: tuple[int, int], reduction: int, grey: bool) -> np.ndarray:
+    from simplejpeg import decode_jpeg
+
+    width, height = (ceil(side / reduction) if reduction > 1 else 0 for side in size_wh)
+    samples = decode_jpeg(encoded, "GRAY" if grey else "RGB", min_width=width, min_height=height)
+    return samples[..., 0] if grey else samples
 
 
 def orientation_of(picture: Image.Image) -> int:

@@ -152,10 +152,10 @@ def _opened(
 ) -> Iterator[PictureFile]:
     name = _name(source)
     # By name, because most raw files pass for a TIFF of their small preview.
-    if kind := UNREAD_SUFFIXES.get(Path(name).suffix.lower()):
+    if kind := UNREAD_SUFFIXES.get(name[name.rfind(".") :].lower()):
         raise PictureError(f"{name} is {kind}, which is not read. Export it as JPEG, PNG or TIFF.")
     try:
-        stream = Path(source).open("rb") if isinstance(source, str | os.PathLike) else io.BytesIO(source)  # noqa: SIM115
+        stream = open(source, "rb") if isinstance(source, str | os.PathLike) else io.BytesIO(source)  # noqa: PTH123, SIM115
     except OSError as error:
         raise PictureError(f"{name} cannot be opened: {error.strerror}.") from error
     with stream, _naming_damage(name):

@@ -11,6 +11,8 @@ _FAINT = 224  # nothing lighter stands out from white
 
 def to_rgb(samples: np.ndarray, levels: Levels | None) -> np.ndarray:
     """`samples` are grey or RGB, then any transparency. `levels` apply to all but 8-bit samples."""
+    if samples.dtype == np.uint8 and samples.shape[2:] == (3,):
+        return np.ascontiguousarray(samples)
     colour, alpha = split_alpha(samples)
     if colour.dtype != np.uint8:
         colour = _by_levels(colour, levels) if levels else _by_bit_depth(colour)

@@ -14,7 +14,7 @@ from multibox.notices import printable
 def caption(text: str, size: int, background: tuple[int, ...]) -> np.ndarray:
     """An RGB strip of black text. The last word, which is usually a score, is rendered and remembered on its own."""
     name, space, last = printable(text).replace("\n", " ").rpartition(" ")
-    parts = [part for part in (name + space, last) if part] or [" "]  # Pillow cannot lay out empty text
+    parts = [part for part in (name, space + last) if part] or [" "]  # Pillow cannot lay out empty text
     return np.hstack([_strip(part, size, background) for part in parts])
 
 
