@@ -8,6 +8,7 @@ import onnxruntime
 
 from multibox.errors import ModelError
 from multibox.inference.engines import INPUT, OUTPUTS
+from multibox.inference.engines.forking import reset_after_fork
 from multibox.machine import usable_cores
 from multibox.spec import METADATA_KEY, spec_from_json
 
@@ -24,22 +25,31 @@ class OnnxRuntimeEngine:
     name = "onnxruntime"
     batch = 1
 
-    def __init__(self, path: Path, threads: int | None) -> None:
+    def __init__(self, path: Path, threads: int | None, graph: bytes | None = None) -> None:
+        """`graph` is the file's content, if that has been read already."""
         self.lanes = threads or usable_cores()
-        self._path = path
+        self._graph = graph or path.read_bytes()  # sessions are opened later, when the file may be another model
+        self.reset()
         try:
-            self._sessions = {False: open_session(path, self.lanes)}
+            session = self._session(streaming=False)
         except Exception as error:  # its errors share no base class
             raise ModelError(f"{path} is not a readable ONNX model. Copy or export it again.") from error
+        self.spec = spec_from_json(session.get_modelmeta().custom_metadata_map.get(METADATA_KEY), path)
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._sessions: dict[bool, onnxruntime.InferenceSession] = {}
         self._opening = threading.Lock()
-        self.spec = spec_from_json(self._sessions[False].get_modelmeta().custom_metadata_map.get(METADATA_KEY), path)
 
     def run(self, pixels: np.ndarray, streaming: bool = False, floor: float = 0) -> tuple[np.ndarray, np.ndarray]:
+        boxes, scores = self._session(streaming).run(OUTPUTS, {INPUT: channels_first(pixels)})
+        return boxes, scores
+
+    def _session(self, streaming: bool) -> onnxruntime.InferenceSession:
         with self._opening:
             if streaming not in self._sessions:  # each lane of a stream has one core
-                self._sessions[streaming] = open_session(self._path, 1)
-        boxes, scores = self._sessions[streaming].run(OUTPUTS, {INPUT: channels_first(pixels)})
-        return boxes, scores
+                self._sessions[streaming] = open_session(self._graph, 1 if streaming else self.lanes)
+            return self._sessions[streaming]
 
 
 def channels_first(pixels: np.ndarray) -> np.ndarray:

@@ -3,6 +3,9 @@
 Where the CPU has bfloat16, convolutions use it, which nearly halves their time. The exception is a light model whose
 filters are not bfloat16 numbers already: rounding them would move its AP by up to 0.005. Either way OpenVINO keeps
 all that follows the last convolutions, and so the decoding of boxes, in float32.
+
+Its threads serve the whole process, and cannot be started again. So in a child that was forked after they had been
+started, ONNX Runtime stands in.
 """
 
 import os
@@ -16,7 +19,8 @@ import openvino
 from openvino import opset13 as ops
 
 from multibox.errors import ModelError
-from multibox.inference.engines import is_light
+from multibox.inference.engines import Engine, is_light
+from multibox.inference.engines.forking import reset_after_fork
 from multibox.machine import cache_folder, usable_cores
 from multibox.spec import METADATA_KEY, spec_from_json
 
@@ -27,8 +31,10 @@ _FOLDING_ERROR = 16  # in a float32's last place
 class OpenVinoEngine:
     name = "openvino"
     batch = 1
+    _threads_owner: int | None = None  # the process that started OpenVINO's threads
 
     def __init__(self, path: Path, threads: int | None) -> None:
+        self._path, self._graph = path, path.read_bytes()
         self._core = openvino.Core()
         try:
             model = self._core.read_model(path)
@@ -40,11 +46,18 @@ class OpenVinoEngine:
         self._model = _taking_rows_of_bytes(model)
         self.lanes = threads or usable_cores()
         self._needs_float32 = is_light(path) and not _has_bfloat16_filters(self._model)
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._stand_in: Engine | None = None
         self._compiled: dict[bool, Any] = {}
         self._compiling = threading.Lock()
         self._idle: dict[bool, SimpleQueue] = {False: SimpleQueue(), True: SimpleQueue()}
 
     def run(self, pixels: np.ndarray, streaming: bool = False, floor: float = 0) -> tuple[np.ndarray, np.ndarray]:
+        if OpenVinoEngine._threads_owner not in (None, os.getpid()):
+            return self._onnx_runtime().run(pixels, streaming, floor)
         try:
             request = self._idle[streaming].get_nowait()
         except Empty:
@@ -58,6 +71,7 @@ class OpenVinoEngine:
         """One picture is fastest with every core on it; a stream, with a picture on each core."""
         with self._compiling:
             if streaming not in self._compiled:
+                OpenVinoEngine._threads_owner = os.getpid()
                 settings = {"INFERENCE_NUM_THREADS": self.lanes, "ENABLE_CPU_PINNING": False, **_cache_settings()}
                 if self._needs_float32:
                     settings["INFERENCE_PRECISION_HINT"] = "f32"
@@ -65,6 +79,15 @@ class OpenVinoEngine:
                     settings |= {"NUM_STREAMS": self.lanes, "ENABLE_HYPER_THREADING": True}
                 self._compiled[streaming] = self._core.compile_model(self._model, "CPU", settings)
             return self._compiled[streaming]
+
+    def _onnx_runtime(self) -> Engine:
+        from multibox.inference.engines.ort import OnnxRuntimeEngine
+
+        with self._compiling:
+            if self._stand_in is None:
+                self._stand_in = OnnxRuntimeEngine(self._path, self.lanes, self._graph)
+                self.name = self._stand_in.name
+            return self._stand_in
 
 
 def _taking_rows_of_bytes(model: Any) -> Any:
