@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import typer
 from conftest import FROM_SCRATCH
-from test_video import write_clip
+from media import write_clip
 
 from multibox.cli.app import app
 from multibox.data.pictures import read_picture

@@ -78,7 +78,7 @@ def test_torchvisions_detections_are_reproduced(builder, tmp_path, command):
     assert (same & (ids[:, None] == found_ids)).any(1).all()
     np.testing.assert_allclose(found.scores[: len(scores)], scores, atol=1e-3)
     names = detection.SSD300_VGG16_Weights.COCO_V1.meta["categories"]
-    assert found.names == [names[each] for each in found_ids]
+    assert found.names.tolist() == [names[each] for each in found_ids]
 
 
 def test_the_loss_agrees_with_torchvisions(vgg):

@@ -1,4 +1,5 @@
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
@@ -7,16 +8,19 @@ import onnx
 import pytest
 import torch
 from conftest import python
+from media import PORTRAIT
 from PIL import Image
 
 import multibox
-from multibox.errors import ModelError
+from multibox.data.pictures import read_picture
+from multibox.errors import ModelError, UsageError
 from multibox.exchange.onnx_export import save_model
 from multibox.geometry.boxes import iou
 from multibox.inference.drawing import draw_boxes
-from multibox.inference.engines.pytorch import candidates
+from multibox.inference.engines.pytorch import TorchEngine, candidates, sees_gpu
 from multibox.network.storage import load_weights, read_tensors, write_tensors
 from multibox.training.rounding import round_to_bfloat16
+from multibox.workflows.models import PACKAGED_FOLDER
 
 needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="OpenVINO is for x86-64")
 
@@ -65,6 +69,37 @@ def test_thinning_on_the_device_changes_no_detection(run, shapes, monkeypatch, t
     assert [(each.to_dict(), each.best_score) for each in detector.stream(shapes / "val", threshold)] == expected
 
 
+def as_if_on_a_gpu(model):
+    engine = TorchEngine(model)
+    engine._on_gpu, engine.lanes = True, 4
+    return multibox.Detector(engine)
+
+
+def test_on_a_gpu_every_validation_runs_the_network_on_the_same_thread():
+    model, threads = load_weights(PACKAGED_FOLDER / "model.safetensors"), set()
+    pictures = [read_picture(PORTRAIT).pixels] * 9
+    expected = multibox.Detector(TorchEngine(model))(pictures[0])
+    model.register_forward_hook(lambda *_: threads.add(threading.current_thread()))
+    for _ in range(2):
+        *_, found = as_if_on_a_gpu(model).stream(pictures)
+        np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=0.01)
+    (thread,) = threads
+    assert thread.is_alive()
+
+
+def test_a_gpu_inherited_through_a_fork_is_refused(monkeypatch):
+    detector = as_if_on_a_gpu(load_weights(PACKAGED_FOLDER / "model.safetensors"))
+    monkeypatch.setattr("os.getpid", lambda: 1 << 30)
+    with pytest.raises(UsageError, match="spawn"):
+        detector(PORTRAIT)
+
+
+@pytest.mark.parametrize("kind", ["cpu", "mps", "cuda"])
+def test_the_engine_sees_the_gpu_that_auto_chooses(monkeypatch, kind):
+    monkeypatch.setattr("multibox.inference.engines.pytorch.choose_device", lambda _: torch.device(kind))
+    assert sees_gpu() == (kind != "cpu")
+
+
 @needs_openvino
 def test_openvino_decodes_a_heavy_models_boxes_in_float32(run, monkeypatch):
     monkeypatch.setattr("multibox.inference.engines.vino.is_light", lambda _: False)
@@ -98,7 +133,7 @@ def test_detections_behave_like_a_table(detector, photo):
     found = detector(photo, threshold=0.05)
     assert list(found.scores) == sorted(found.scores, reverse=True)
     assert len(found[found.scores > found.scores[1]]) == len(found[0]) == 1
-    assert [each.names[0] for each in found] == found.names
+    assert [each.names[0] for each in found] == found.names.tolist()
     assert sum(found.counts().values()) == len(found.crops()) == len(found)
     assert Image.open(photo).size == found.draw().size
     assert found._repr_jpeg_().startswith(b"\xff\xd8")
@@ -212,6 +247,6 @@ def test_a_stream_may_be_fed_one_buffer_again_and_again(detector, shapes):
             with Image.open(path) as picture:
                 yield picture
 
-    assert [found.names for found in detector.stream(camera())] == [
-        detector(path).names for path in paths for _ in "ab"
+    assert [found.counts() for found in detector.stream(camera())] == [
+        detector(path).counts() for path in paths for _ in "ab"
     ]

@@ -17,7 +17,8 @@ from multibox.notices import log, printable
 def predict(
     model: o.Model,
     sources: Annotated[
-        list[str], Argument(metavar="SOURCE...", help="Pictures, videos, folders, a camera's number or a stream.")
+        list[str],
+        Argument(metavar="SOURCE...", help="Pictures, videos, folders, patterns, addresses or a camera's number."),
     ],
     threshold: Annotated[float | None, Option(help="The least score. By default, the model's own.")] = None,
     out: Annotated[Path | None, Option(help="A folder for the drawn pictures, or for the labels.")] = None,
@@ -25,6 +26,9 @@ def predict(
     classes: Annotated[list[str] | None, Option(metavar="A,B", help="Report only these classes.")] = None,
     agnostic_nms: Annotated[bool, Option("--agnostic-nms", help="Let different classes suppress each other.")] = False,
     stride: Annotated[int, Option(min=1, help="Take every Nth frame of a video.")] = 1,
+    reconnect: Annotated[
+        float | None, Option(metavar="SECONDS", help="How long to wait for a stream that drops out. By default 60.")
+    ] = None,
     format: Annotated[str, Option(help="What --out gets: pictures, coco, voc, yolo or csv.")] = "pictures",
     json_: o.Json = False,
     overwrite: o.Overwrite = False,
@@ -36,6 +40,7 @@ def predict(
 ) -> None:
     """Find objects in pictures and video."""
     from multibox.data.pictures import SUFFIXES
+    from multibox.inference.sources import names_many_files
 
     failures = 0
 
@@ -44,15 +49,19 @@ def predict(
         failures += 1
         log.error("%s", error)
 
-    brief = len(sources) <= 50 and all(Path(source).suffix.lower() in SUFFIXES for source in sources)
+    brief = len(sources) <= 50 and all(
+        Path(each).suffix.lower() in SUFFIXES and not names_many_files(each) for each in sources
+    )
     detector = multibox.load(model, engine=engine, device=device, threads=threads, brief=brief)
-    keywords = o.given(threshold=threshold, max_detections=max_detections, max_megapixels=max_megapixels)
+    keywords = o.given(
+        threshold=threshold, reconnect=reconnect, max_detections=max_detections, max_megapixels=max_megapixels
+    )
     keywords |= {"tile": tile, "classes": o.listed(classes), "agnostic_nms": agnostic_nms, "stride": stride}
     hint = tile is None
     stream = multibox.predict(
         detector, sources, out=out, format=format, overwrite=overwrite, on_error=on_error, **keywords
     )
-    with closing(stream):  # so that Ctrl-C leaves a whole video
+    with closing(stream):  # so that Ctrl-C or a closed pipe leaves whole files
         for found in stream:
             print(json.dumps(found.to_dict()) if json_ else printable(str(found)), flush=True)
             if json_ and not len(found) and not found.frame:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from multibox.errors import UsageError
 from multibox.inference.drawing import draw_boxes
 
 
@@ -30,13 +31,16 @@ class Detections:
     time: float | None = None  # and its seconds from the first frame
 
     @property
-    def names(self) -> list[str]:
-        return [self.classes[label] for label in self.labels.tolist()]
+    def names(self) -> np.ndarray:
+        """The labels as text. An array of objects, so that each is a plain `str`."""
+        return np.array([self.classes[label] for label in self.labels.tolist()], object)
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, index: Any) -> "Detections":
+        if isinstance(index, bool | np.bool_):  # NumPy would give all or nothing
+            raise UsageError(f'The index is a single {index}. Compare an array, as in found[found.names == "cat"].')
         rows = np.atleast_1d(np.arange(len(self))[index])
         return replace(self, xyxy=self.xyxy[rows], scores=self.scores[rows], labels=self.labels[rows])
 

@@ -12,15 +12,16 @@ import cv2
 import numpy as np
 
 from multibox.data.pictures import Picture, PictureSource, read_picture, resize
-from multibox.errors import PictureError, UsageError
+from multibox.errors import PictureError, UsageError, refuse_unknown_keywords
 from multibox.geometry.boxes import clip
 from multibox.geometry.placement import Placement, place
 from multibox.inference import tiling
+from multibox.inference.addresses import WebPicture
 from multibox.inference.detections import Detections
 from multibox.inference.engines import Engine
-from multibox.inference.options import Options
+from multibox.inference.options import CALL_KEYWORDS, STREAM_KEYWORDS, Options
 from multibox.inference.selection import Selected, select
-from multibox.inference.sources import Frame, Item, Source, expand, is_video
+from multibox.inference.sources import RECONNECT_SECONDS, Frame, Item, Source, expand, one_picture
 from multibox.spec import Input
 
 _TILES_AT_ONCE = 4
@@ -63,10 +64,9 @@ class Detector:
         return f"Detector({len(self.classes)} classes, {width}x{height}, on {self.engine.name})"
 
     def __call__(self, picture: PictureSource, threshold: float | None = None, **keywords: Any) -> Detections:
-        """Detect in a path, encoded bytes, a PIL image or an RGB uint8 array. `Options` lists the keywords."""
-        if is_video(picture):
-            raise UsageError(f"{picture!s} is a video. Loop over detector.stream(...) to get each frame's detections.")
-        (outcome,) = self._detect([picture], Options(threshold, **keywords), streaming=False)
+        """Detect in a path, an http address, bytes, a PIL image or an RGB uint8 array. `Options` lists the keywords."""
+        refuse_unknown_keywords(keywords, CALL_KEYWORDS)
+        (outcome,) = self._detect([one_picture(picture)], Options(threshold, **keywords), streaming=False)
         if isinstance(outcome, PictureError):
             raise outcome
         return outcome
@@ -77,17 +77,32 @@ class Detector:
         threshold: float | None = None,
         *,
         stride: int = 1,
+        reconnect: float = RECONNECT_SECONDS,
         on_error: Callable[[PictureError], None] | None = None,
         **keywords: Any,
     ) -> Generator[Detections, None, None]:
         """Detect in a folder, a video, a camera, a stream or any iterable of pictures, in order, on every core.
 
-        `stride` takes every so-manieth frame. An unreadable source raises, unless `on_error` takes the error.
+        `stride` takes every so-manieth frame. A live source that drops out is tried again for `reconnect` seconds.
+        An unreadable source raises, unless `on_error` takes the error.
         """
+        refuse_unknown_keywords(keywords, STREAM_KEYWORDS)
         options = Options(threshold, **keywords)
         if stride < 1:
             raise UsageError(f"The stride must be at least 1, and is {stride}.")
-        for live, items in groupby(expand(sources, stride), lambda item: isinstance(item, Frame) and item.live):
+        if not reconnect >= 0:
+            raise UsageError(f"The time to reconnect must be at least 0, and is {reconnect}.")
+        return self._stream(expand(sources, stride, reconnect), options, on_error)
+
+    def would_gain_from_tiles(self, found: Detections) -> bool:
+        """Whether the picture was shrunk far more than the training ones, which may have lost small objects."""
+        size, target = (found.width, found.height), self.spec.input
+        return not target.tiled and place(size, target).scale(size) * _FAR_LARGER < target.trained_scale
+
+    def _stream(
+        self, every: Iterator[Item], options: Options, on_error: Callable[[PictureError], None] | None
+    ) -> Generator[Detections, None, None]:
+        for live, items in groupby(every, lambda item: isinstance(item, Frame) and item.live):
             # Reading ahead would make a live source's frames stale.
             one_by_one = (self._detect([item], options, streaming=False)[0] for item in items)
             for outcome in one_by_one if live else self._in_lanes(items, options):
@@ -97,11 +112,6 @@ class Detector:
                     on_error(outcome)
                 else:
                     raise outcome
-
-    def would_gain_from_tiles(self, found: Detections) -> bool:
-        """Whether the picture was shrunk far more than the training ones, which may have lost small objects."""
-        size, target = (found.width, found.height), self.spec.input
-        return not target.tiled and place(size, target).scale(size) * _FAR_LARGER < target.trained_scale
 
     def _in_lanes(self, items: Iterator[Item], options: Options) -> Iterator[Outcome]:
         with ThreadPoolExecutor(self.engine.lanes) as pool:
@@ -170,7 +180,7 @@ class Detector:
             *found[:3],
             self.classes,
             *size_wh,
-            source=frame.source if frame else os.fspath(item) if isinstance(item, str | os.PathLike) else None,
+            source=_source_name(item),
             pixels=partial(_full_pixels, item, options, self.spec.input),
             best_score=found.best_score,
             capped=found.capped,
@@ -179,11 +189,25 @@ class Detector:
         )
 
 
+def _source_name(item: Item) -> str | None:
+    if isinstance(item, Frame):
+        return item.source
+    if isinstance(item, WebPicture):
+        return item.name
+    return os.fspath(item) if isinstance(item, str | os.PathLike) else None
+
+
 def _read(item: Item, options: Options, target: Input, at_least_wh: tuple[int, int] | None) -> Picture:
     if isinstance(item, PictureError):
         raise item
     if isinstance(item, Frame):
         return read_picture(item.pixels())
+    if isinstance(item, WebPicture):
+        content = item.content()
+        try:
+            return _read(content, options, target, at_least_wh)
+        except PictureError as error:
+            raise PictureError(f"{item}: {error}") from error
     return read_picture(
         item, bgr=options.bgr, at_least_wh=at_least_wh, max_megapixels=options.max_megapixels, levels=target.levels
     )

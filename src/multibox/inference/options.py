@@ -1,7 +1,7 @@
 """The keywords of a prediction."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from multibox.data.options import MAX_MEGAPIXELS
 from multibox.errors import UsageError
@@ -34,3 +34,7 @@ class Options:
     def least_useful_score(self, spec: ModelSpec) -> float:
         """Boxes under the threshold still vote, so that the threshold moves no box."""
         return min(self.least_score(spec), spec.selection.vote_above)
+
+
+CALL_KEYWORDS = tuple(each.name for each in fields(Options))
+STREAM_KEYWORDS = (*CALL_KEYWORDS, "stride", "reconnect", "on_error")

@@ -56,8 +56,8 @@ class VideoWriter:
         if picture and (shape := picture.sample_aspect_ratio):
             turned = (width > height) != (picture.codec_context.width > picture.codec_context.height)
             encoder.sample_aspect_ratio = 1 / shape if turned else shape
-        if self._source and self._source.streams.audio:
-            track = self._source.streams.audio[0]
+        tracks = self._source.streams.audio if self._source else ()
+        if track := next((each for each in tracks if each.codec_context), None):  # the first that has a decoder
             start = float((picture.start_time or 0) * picture.time_base)
             if track.codec_context.name == "aac":
                 self._sound = _copied(self._source, track, self._output.add_stream_from_template(track), start)
@@ -69,7 +69,8 @@ class VideoWriter:
     def _copy_sound(self, until: float) -> None:
         for packet in self._sound:
             seconds = float((packet.pts or 0) * (packet.time_base or 0))
-            self._output.mux(packet)
+            with suppress(av.FFmpegError):  # a damaged packet leaves a gap in the sound
+                self._output.mux(packet)
             if seconds > until:
                 break
 
@@ -85,8 +86,10 @@ def _copied(source: Any, track: Any, target: Any, start: float) -> Iterator[av.P
 
 def _encoded(source: Any, track: Any, target: Any, start: float) -> Iterator[av.Packet]:
     with suppress(av.FFmpegError):
-        for frame in source.decode(track):
-            if frame.pts is not None:
-                frame.pts -= round(start / frame.time_base)
-            yield from target.encode(frame)
+        for packet in source.demux(track):
+            with suppress(av.FFmpegError):  # a damaged packet leaves a gap in the sound
+                for frame in packet.decode():
+                    if frame.pts is not None:
+                        frame.pts -= round(start / frame.time_base)
+                    yield from target.encode(frame)
     yield from target.encode()

@@ -77,7 +77,10 @@ class Scene:
         return contact_sheet(
             [
                 (f"before NMS: {len(rows)} boxes above {threshold:.2f}", _panel(self.pixels, (boxes[rows], labels))),
-                (f"after NMS: {len(found)}", _panel(self.pixels, (found.xyxy, found.labels), captions=found.names)),
+                (
+                    f"after NMS: {len(found)}",
+                    _panel(self.pixels, (found.xyxy, found.labels), captions=list(found.names)),
+                ),
             ]
         )
 

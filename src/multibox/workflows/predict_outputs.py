@@ -2,18 +2,26 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from multibox.data.dataset import Id, Sample
 from multibox.errors import UsageError
 from multibox.files import absolute, refuse_existing, write_atomically
+from multibox.inference.addresses import WebPicture, public_name
 from multibox.inference.detections import Detections
-from multibox.inference.sources import is_live, is_video, public_name
+from multibox.inference.sources import is_live, is_video
 from multibox.notices import log
 from multibox.spec import ModelSpec
+from multibox.workflows.interrupts import uninterrupted
+
+if TYPE_CHECKING:
+    from multibox.data.formats.writers import PictureLabels
+    from multibox.report.video_writer import VideoWriter
 
 LINES_FILE = "detections.jsonl"
 # The suffix of each picture's own output file, and the one file written for them all.
@@ -29,15 +37,16 @@ FORMATS = {
 class Outputs:
     """Refuses, before any work is done, to replace a source or, without `overwrite`, anything else."""
 
-    def __init__(self, folder: Path, format: str, sources: Sequence[str], overwrite: bool) -> None:
+    def __init__(self, folder: Path, format: str, sources: Sequence[str | WebPicture], overwrite: bool) -> None:
         self.folder, self.format = folder, format
         self._suffix, self._shared = FORMATS[format]
         if format != "pictures" and (
             video := next((each for each in sources if is_video(each) or is_live(each)), None)
         ):
             raise UsageError(f"--format {format} is for pictures, and {public_name(video)} is a video. Use --json.")
-        files = [each for each in sources if not is_live(each)]
+        files = [each for each in sources if isinstance(each, str) and not is_live(each)]
         self._names = dict(zip(files, _names_below_common_folder(files), strict=True)) if files else {}
+        self._name_downloads([each.name for each in sources if isinstance(each, WebPicture)])
         self._targets = self._distinct_targets() if self._suffix else {}
         for number, source in enumerate(filter(is_live, sources), 1):
             self._targets[public_name(source)] = folder / f"stream-{number}.mp4"
@@ -47,6 +56,18 @@ class Outputs:
         refuse_existing([*self._targets.values(), *([folder / self._shared] if self._shared else [])], overwrite)
         for parent in {folder, *(path.parent for path in self._targets.values())}:
             parent.mkdir(parents=True, exist_ok=True)
+
+    def _name_downloads(self, addresses: Sequence[str]) -> None:
+        """The last part of each address, made fit for any file system, with a number if that name is taken."""
+        taken = Counter(str(name).casefold() for name in self._names.values())
+        for address in addresses:
+            last = unquote(address.partition("#")[0].rstrip("/").rpartition("/")[2])
+            name = wanted = PurePosixPath(re.sub(r"[^\w.-]", "_", last)[-60:].strip(".") or "picture")
+            while taken[str(name).casefold()]:
+                taken[str(wanted).casefold()] += 1
+                name = wanted.with_stem(f"{wanted.stem}-{taken[str(wanted).casefold()]}")
+            taken[str(name).casefold()] += 1
+            self._names[address] = name
 
     def _distinct_targets(self) -> dict[str, Path]:
         """a.jpg gives a.txt; beside an a.png, or where the class list has that name, a.jpg.txt."""
@@ -59,56 +80,74 @@ class Outputs:
         return targets
 
     def write_drawings(self, stream: Iterator[Detections]) -> Generator[Detections, None, None]:
-        with (self.folder / LINES_FILE).open("w", encoding="utf-8") as lines, ExitStack() as open_video:
-            writing = None
-            for found in stream:
-                source = str(found.source)
-                if found.time is None:
-                    found.draw().save(self._targets[source], quality=90)
-                else:
-                    if source != writing:
-                        from multibox.report.video_writer import VideoWriter
-
-                        open_video.close()
-                        video = VideoWriter(self._targets[source], source if source in self._names else None)
-                        open_video.enter_context(closing(video))
-                        writing = source
-                    video.write(found.drawn_pixels(), found.time)
-                print(json.dumps(found.to_dict()), file=lines, flush=True)
-                yield found
+        video, writing = None, None
+        with (self.folder / LINES_FILE).open("w", encoding="utf-8") as lines:
+            try:
+                for found in stream:
+                    source = str(found.source)
+                    with uninterrupted():
+                        if video and source != writing:
+                            finished, video = video, None
+                            finished.close()
+                        if found.time is None:
+                            found.draw().save(self._targets[source], quality=90)
+                        else:
+                            video, writing = video or self._open_video(source), source
+                            video.write(found.drawn_pixels(), found.time)
+                        print(json.dumps(found.to_dict()), file=lines, flush=True)
+                    yield found
+            finally:
+                if video:
+                    with uninterrupted():
+                        video.close()
         log.info("Wrote the drawings and %s to %s.", LINES_FILE, self.folder)
+
+    def _open_video(self, source: str) -> "VideoWriter":
+        from multibox.report.video_writer import VideoWriter
+
+        return VideoWriter(self._targets[source], source if source in self._names else None)
 
     def write_labels(
         self, stream: Iterator[Detections], spec: ModelSpec, labelled: dict[Path, Sample]
     ) -> Generator[Detections, None, None]:
-        """`labelled` lends the pictures and the classes their COCO ids."""
+        """`labelled` lends the pictures and the classes their COCO ids. A stream cut short leaves the labels so far."""
         from multibox.data.formats import writers
 
-        pictures = []
-        for found in stream:
-            source, size = str(found.source), (found.width, found.height)
-            sample = labelled.get(absolute(source))
-            picture = writers.PictureLabels(self._names[source], size, found.xyxy, found.labels, found.scores)
-            if self._suffix:
-                writer = writers.voc_file if self.format == "voc" else writers.yolo_file
-                self._targets[source].write_bytes(writer(picture, spec.classes))
-            else:
-                pictures.append(picture._replace(image_id=sample.image_id) if sample else picture)
-            yield found
-        if self.format == "coco":
-            ids = [picture.image_id for picture in pictures if picture.image_id is not None]
-            if len(set(ids)) < len(ids):  # several COCO files, each numbered from the start
-                pictures = [picture._replace(image_id=None) for picture in pictures]
-            content = writers.coco_file(pictures, spec.classes, _category_ids(spec, labelled))
-        else:
-            content = (
-                writers.csv_file(pictures, spec.classes)
-                if self.format == "csv"
-                else writers.class_list_file(spec.classes)
-            )
-        if self._shared:
-            write_atomically(self.folder / self._shared, content)
-        log.info("Wrote model-labelled %s labels to %s.", self.format, self.folder)
+        pictures, done = [], 0
+        try:
+            for found in stream:
+                source, size = str(found.source), (found.width, found.height)
+                sample = labelled.get(absolute(source))
+                picture = writers.PictureLabels(self._names[source], size, found.xyxy, found.labels, found.scores)
+                with uninterrupted():
+                    if self._suffix:
+                        writer = writers.voc_file if self.format == "voc" else writers.yolo_file
+                        self._targets[source].write_bytes(writer(picture, spec.classes))
+                    else:
+                        pictures.append(picture._replace(image_id=sample.image_id) if sample else picture)
+                    done += 1
+                yield found
+        finally:
+            if done:
+                with uninterrupted():
+                    if self._shared:
+                        write_atomically(self.folder / self._shared, self._shared_labels(pictures, spec, labelled))
+                    counts = done, len(self._names)
+                    log.info(
+                        "Wrote model-labelled %s labels for %d of %d pictures to %s.", self.format, *counts, self.folder
+                    )
+
+    def _shared_labels(self, pictures: list["PictureLabels"], spec: ModelSpec, labelled: dict[Path, Sample]) -> bytes:
+        from multibox.data.formats import writers
+
+        if self.format == "yolo":
+            return writers.class_list_file(spec.classes)
+        if self.format == "csv":
+            return writers.csv_file(pictures, spec.classes)
+        ids = [picture.image_id for picture in pictures if picture.image_id is not None]
+        if len(set(ids)) < len(ids):  # several COCO files, each numbered from the start
+            pictures = [picture._replace(image_id=None) for picture in pictures]
+        return writers.coco_file(pictures, spec.classes, _category_ids(spec, labelled))
 
 
 def _names_below_common_folder(files: Sequence[str]) -> list[PurePosixPath]:
