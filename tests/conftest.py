@@ -141,7 +141,9 @@ def command(capsys, monkeypatch):
     return call
 
 
-def python(*arguments, **options):
+def python(*arguments, check=False, **options):
     """Runs a new interpreter."""
     done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
-    return _outcome(done.returncode, done.stdout, done.stderr)
+    outcome = _outcome(done.returncode, done.stdout, done.stderr)
+    assert not (check and outcome.status), outcome.err
+    return outcome
