@@ -7,7 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from multibox.data.dataset import Dataset, Problem, Sample
-from multibox.data.holdout import copies_between
+from multibox.data.copies import copies_between
+from multibox.data.splits import separate_splits
 
 
 def class_counts(samples: Sequence[Sample], classes: int) -> np.ndarray:
@@ -16,7 +17,7 @@ def class_counts(samples: Sequence[Sample], classes: int) -> np.ndarray:
 
 def audit(dataset: Dataset, where: str) -> Iterator[Problem]:
     yield from _class_problems(dataset, where)
-    for first, second in combinations([name for name in ("train", "val", "test") if name in dataset.splits], 2):
+    for first, second in combinations(separate_splits(dataset), 2):
         others = set(dataset.splits[first])
         for sample in dataset.splits[second]:
             if sample in others:

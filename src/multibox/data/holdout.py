@@ -1,15 +1,25 @@
 """Which pictures a run trains on, and which it holds out to validate."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from math import ceil
 from typing import NamedTuple
 
+from multibox.data.audit import class_counts, summarise
+from multibox.data.copies import Comparison, copies_between
+from multibox.data.copy_names import Naming
 from multibox.data.dataset import Dataset, Sample
-from multibox.data.split_names import EVERYTHING
-from multibox.data.splits import named_split
+from multibox.data.grouping import groups
+from multibox.data.splits import named_split, training_split_name
 from multibox.errors import DataError
+from multibox.notices import log
 
 VALIDATION_SHARE = 0.1
+_LEAST_SHARE = 0.03  # the draw falls short of it only with few pictures or a few large groups
+_FEWEST_TO_SPARE_ONE = 8
+_LONG_CLIP = 10
+_GIGABYTES_COMPARED = 4  # about 20 seconds on two cores
 
 
 class TrainingSplits(NamedTuple):
@@ -19,48 +29,117 @@ class TrainingSplits(NamedTuple):
 
 
 def training_splits(dataset: Dataset, train: str | None, validation: str | None, seed: int) -> TrainingSplits:
-    """The pictures to train and to validate on. No picture, and no copy of one, is among both."""
-    train = train or next((each for each in ("train", "trainval", EVERYTHING) if each in dataset.splits), None)
+    """The pictures to train and to validate on. No picture, and no exact copy of one, is among both.
+
+    Near-copies never straddle a cut. Those that cross the given splits are reported.
+    """
+    train = train or training_split_name(dataset)
     if train is None:
         raise DataError(
             f"The data has no training split, only: {', '.join(dataset.splits)}. Name one with --train-split."
         )
     training = named_split(dataset, train)
-    if validation and validation.lower() == "none":
-        return TrainingSplits(training, [], f"{len(training)} pictures of {train}, with no validation")
-    given = named_split(dataset, validation) if validation else dataset.splits.get("val", [])
-    if set(given).isdisjoint(training):
-        copies = {copy for copy, _ in copies_between(given, training)}
-        if given := [sample for sample in given if sample not in copies]:
-            description = f"{len(training)} pictures of {train}, validating on {len(given)} of {validation or 'val'}"
-            return TrainingSplits(training, given, description)
-    held = {sample for sample in training if _draw(sample, seed) < VALIDATION_SHARE}
-    kept = [sample for sample in training if sample not in held]
-    if _classes(kept) != _classes(training):  # too few pictures to spare any
-        held, kept = set(), training
-    description = f"{len(kept)} pictures of {train}, validating on {len(held)} cut from it"
-    return TrainingSplits(kept, [sample for sample in training if sample in held], description)
+    validates = not validation or validation.lower() != "none"
+    given = _given_validation(dataset, validation, training) if validates else []
+    test = dataset.splits.get("test", [])
+    comparison = Comparison([*training, *given, *test], _GIGABYTES_COMPARED)
+    apart = {train: training} | ({validation or "val": given} if given else {}) | {"test": test}
+    if crossings := comparison.crossings(apart):
+        log.warning("Near-copies cross the splits, so scores will be too high. Pictures: %d.", len(crossings))
+        for line in summarise(crossings):
+            log.warning("  %s", line)
+    if given or not validates:
+        how = f"validating on {len(given)} of {validation or 'val'}" if given else "with no validation"
+        return TrainingSplits(training, given, f"{len(training)} pictures of {train}, {how}")
+
+    held, how = _cut(training, comparison, seed)
+    kept, cut = [each for each in training if each not in held], [each for each in training if each in held]
+    _report_thin_classes(dataset.classes, training, cut)
+    return TrainingSplits(kept, cut, f"{len(kept)} pictures of {train}, validating on {len(cut)} cut from it{how}")
 
 
-def _classes(samples: Iterable[Sample]) -> set[int]:
-    return {label for sample in samples for label in sample.labels.tolist()}
+def _given_validation(dataset: Dataset, name: str | None, training: Sequence[Sample]) -> list[Sample]:
+    given = named_split(dataset, name) if name else dataset.splits.get("val", [])
+    if not set(given).isdisjoint(training):
+        return []
+    copies = {copy for copy, _ in copies_between(given, training)}
+    return [sample for sample in given if sample not in copies]
+
+
+class _Holdout:
+    """The pictures held out so far. Every class keeps one for training."""
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self.held: set[Sample] = set()
+        self._left = _pictures_by_class(samples)
+
+    def take(self, group: Sequence[Sample], most: float) -> None:
+        taken = _pictures_by_class(group)
+        if len(self.held) + len(group) <= most and all(count < self._left[label] for label, count in taken.items()):
+            self._left.subtract(taken)
+            self.held.update(group)
+
+    def fill(self, candidates: Iterable[Sequence[Sample]], least: int, most: float) -> None:
+        for group in candidates:
+            if len(self.held) < least and group[0] not in self.held:
+                self.take(group, most)
+
+
+def _cut(samples: Sequence[Sample], comparison: Comparison, seed: int) -> tuple[set[Sample], str]:
+    """The pictures to hold out, and a remark on how. Each group has its own draw, so that new ones move no others."""
+    links, names, total = comparison.links(samples), comparison.names, len(samples)
+    drawn = sorted(((_group_draw(each, names, seed), each) for each in groups(samples, links)), key=lambda x: x[0])
+    holdout = _Holdout(samples)
+    for draw, group in drawn:
+        if draw < VALIDATION_SHARE:
+            holdout.take(group, total / 3)
+    least = max(1, int(_LEAST_SHARE * total)) if total >= _FEWEST_TO_SPARE_ONE else 0
+    if max(len(group) for _, group in drawn) <= 0.75 * total:  # or the others would say little about the data
+        holdout.fill((group for _, group in drawn), least, total / 2)
+
+    if len(holdout.held) < least:
+        # No clip can be spared, so each gives its end: a stretch has the fewest neighbours on the other side.
+        pieces = {each: piece for piece in groups(samples, links, max(4, total / 50)) for each in piece}
+        for clip in (group for _, group in drawn if len(group) >= _LONG_CLIP):
+            ordered = sorted(clip, key=lambda sample: names[sample].order)
+            from_the_end = reversed({pieces[sample][0]: pieces[sample] for sample in ordered}.values())
+            holdout.fill(from_the_end, len(holdout.held) + ceil(VALIDATION_SHARE * len(clip)), total / 3)
+        holdout.fill((group for _, group in drawn), least, total / 2)
+    if any(0 < sum(sample in holdout.held for sample in group) < len(group) for _, group in drawn):
+        return holdout.held, ": the last frames of clips that also train, so expect lower scores on new clips"
+    together = sum(len(group) for _, group in drawn if len(group) > 1)
+    return holdout.held, f", with {together} near-copies and frames kept in their groups" if together else ""
+
+
+def _pictures_by_class(samples: Iterable[Sample]) -> Counter[int]:
+    return Counter(label for sample in samples for label in set(sample.labels.tolist()))
+
+
+def _group_draw(group: Sequence[Sample], names: Mapping[Sample, Naming], seed: int) -> float:
+    """Drawn from what a further copy or frame would not change: the shared name, or else the likely original."""
+    first = min(group, key=lambda each: (names[each].is_copy, -each.width * each.height, len(each.name), each.name))
+    name = names[first]
+    shared = name.clip or (name.original if name.from_roboflow else None)
+    return _fraction(f"{shared} {seed}".encode(errors="replace")) if shared else _draw(first, seed)
 
 
 def _draw(sample: Sample, seed: int) -> float:
     """A number in 0..1 from the picture's bytes alone: copies stay together, and new pictures move no others."""
     assert sample.path
     with sample.path.open("rb") as file:
-        content = file.read(2**14) + f"{sample.path.stat().st_size} {seed}".encode()
+        return _fraction(file.read(2**14) + f"{sample.path.stat().st_size} {seed}".encode())
+
+
+def _fraction(content: bytes) -> float:
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()) / 2**64
 
 
-def copies_between(first: Sequence[Sample], second: Sequence[Sample]) -> list[tuple[Sample, Sample]]:
-    """Samples of `first` whose file has the same bytes as one of `second`, each with that one."""
-    sized = [[(each.path.stat().st_size, each.path, each) for each in side if each.path] for side in (first, second)]
-    shared_sizes = {size for size, _, _ in sized[0]} & {size for size, _, _ in sized[1]}
-    ours, theirs = (
-        [(hashlib.sha256(path.read_bytes()).digest(), each) for size, path, each in side if size in shared_sizes]
-        for side in sized
-    )
-    originals = dict(theirs)
-    return [(each, originals[digest]) for digest, each in ours if digest in originals]
+def _report_thin_classes(classes: Sequence[str], everything: Sequence[Sample], cut: Sequence[Sample]) -> None:
+    """Evening them out would make each picture's side depend on all the others."""
+    counts = zip(classes, class_counts(cut, len(classes)), class_counts(everything, len(classes)), strict=True)
+    thin = [f"{name!r} {held} of {total}" for name, held, total in counts if held < int(total * VALIDATION_SHARE / 2)]
+    if thin:
+        log.warning(
+            "Few boxes of some classes validate, so their scores are rough: %s. Another --seed cuts differently.",
+            ", ".join(thin[:5]) + (f" and {len(thin) - 5} more" if len(thin) > 5 else ""),
+        )

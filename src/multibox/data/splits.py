@@ -61,6 +61,16 @@ def _members(listing: Path, index: PictureIndex, problems: list[Problem], encodi
     return members
 
 
+def training_split_name(dataset: Dataset) -> str | None:
+    return next((name for name in ("train", "trainval", EVERYTHING) if name in dataset.splits), None)
+
+
+def separate_splits(dataset: Dataset) -> dict[str, list[Sample]]:
+    """The splits that should have no picture in common."""
+    names = ("trainval", "test") if training_split_name(dataset) == "trainval" else ("train", "val", "test")
+    return {name: dataset.splits[name] for name in names if name in dataset.splits}
+
+
 def named_split(dataset: Dataset, name: str) -> list[Sample]:
     for spelling in (name, exact_split(name)):
         if spelling in dataset.splits:

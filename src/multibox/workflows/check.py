@@ -9,10 +9,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from multibox.data.audit import class_counts
-from multibox.data.dataset import Problem, Sample
+from multibox.data.copies import Comparison
+from multibox.data.dataset import Dataset, Problem, Sample
+from multibox.data.grouping import groups
 from multibox.data.loading import load_dataset
 from multibox.data.options import DataOptions
 from multibox.data.sizing import choose_input, object_sizes, representative
+from multibox.data.splits import separate_splits, training_split_name
 from multibox.files import StrPath, page_to_write
 from multibox.geometry.boxes import cxcywh_to_xyxy, from_centres, iou
 from multibox.geometry.default_boxes import default_boxes_cxcywh, lay_out_maps
@@ -24,6 +27,7 @@ from multibox.workflows.datasets import Data, data_title
 
 _OBJECTS_MATCHED = 1500
 _TINY = 8
+_GIGABYTES_COMPARED = 8  # twice what `train` waits for
 
 
 @dataclass(frozen=True)
@@ -53,12 +57,27 @@ class ObjectSizes:
 
 
 @dataclass(frozen=True)
+class NearCopies:
+    """In the pictures from which `train` would cut its validation."""
+
+    pictures: int
+    groups: int
+
+    def __str__(self) -> str:
+        return (
+            f"Near-copies and frames of one clip: {self.pictures:,} pictures. Groups of them: {self.groups:,}. "
+            "`train` keeps each group on one side when it cuts a validation split."
+        )
+
+
+@dataclass(frozen=True)
 class CheckReport:
     format: str
     classes: tuple[str, ...]
     splits: dict[str, SplitSummary]
     problems: list[Problem]
     objects: ObjectSizes | None
+    near_copies: NearCopies | None
 
     @property
     def usable(self) -> bool:
@@ -86,13 +105,21 @@ def check(
         objects = ObjectSizes(
             spec.input.size_wh, percentiles, float(np.mean(sides < _TINY)), _fitted_share(samples, spec)
         )
-    report = CheckReport(dataset.format, dataset.classes, splits, dataset.problems, objects)
+    crossings, near_copies = _compare_pictures(dataset)
+    report = CheckReport(dataset.format, dataset.classes, splits, dataset.problems + crossings, objects, near_copies)
     if page:
         from multibox.report.check_page import write_check_page
 
         write_check_page(page, f"Data check: {data_title(data)}", report, dataset, sizes, shapes)
         log.info("Wrote %s", page)
     return report
+
+
+def _compare_pictures(dataset: Dataset) -> tuple[list[Problem], NearCopies | None]:
+    comparison = Comparison(dataset.samples, _GIGABYTES_COMPARED)
+    to_cut = dataset.splits.get(training_split_name(dataset) or "", []) if "val" not in dataset.splits else []
+    sizes = [len(group) for group in groups(to_cut, comparison.links(to_cut)) if len(group) > 1]
+    return comparison.crossings(separate_splits(dataset)), NearCopies(sum(sizes), len(sizes)) if sizes else None
 
 
 def _summary(samples: Sequence[Sample], classes: Sequence[str]) -> SplitSummary:
