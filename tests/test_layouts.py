@@ -44,6 +44,7 @@ def test_a_voc_tree(tmp_path, above):
     dataset = load_dataset(tmp_path)
     assert split_names(dataset) == {"train": ["a.jpg"], "val": ["b.jpg"], "test": ["c.jpg"]}
     assert (dataset.format, kinds(dataset)) == ("voc", [])
+    assert dataset.notes == ["Masks or previews of labelled pictures, in SegmentationClass, not used: 3."]
 
 
 @pytest.mark.parametrize("layout", ["{split}/{kind}", "{kind}/{split}"])
@@ -237,3 +238,157 @@ def test_a_picture_called_test_is_not_a_split_and_a_strangers_class_list_is_not_
         ("0",),
         ["no_class_names"],
     )
+
+
+def yolo(root, folder, *names, row=CAT_ROW):
+    """Pictures in images/FOLDER and, unless `row` is None, their labels in labels/FOLDER."""
+    write(root / "classes.txt", "cat\ndog")
+    for name in names:
+        write_picture(root / f"images/{folder}/{name}.jpg")
+        if row is not None:
+            write(root / f"labels/{folder}/{name}.txt", row)
+
+
+def boxes_by_path(dataset, root):
+    return {sample.path.relative_to(root).as_posix(): len(sample.labels) for sample in dataset.samples}
+
+
+@pytest.mark.parametrize(
+    ("folders", "splits"),
+    [
+        ("test_tubes valid_tickets train_cars beakers", "all all all all"),
+        ("test_tubes valid_tickets train_cars", "all all all"),
+        ("test_tubes", "all"),
+        ("train/test_tubes train/beakers val/test_tubes", "train train val"),
+        ("cars_train cars_val", "train val"),
+        ("Drone2019-train Drone2019-val Drone2019-test-dev", "train val test"),
+        ("obj_train_data obj_valid_data", "train val"),
+        ("train test_night", "train test"),
+        ("Training_Images beakers", "train unlisted"),
+    ],
+)
+def test_a_name_makes_a_split_only_among_its_like(tmp_path, folders, splits):
+    for number, folder in enumerate(folders.split()):
+        pair(tmp_path / "folders" / folder, f"{number}.jpg")
+        write_picture(tmp_path / f"files/{number}.jpg")
+        write_coco(tmp_path / f"files/{folder}.json", {f"{number}.jpg": [CAT]}, {"cat": 1})
+    for root in ("folders", "files"):
+        found = {name: split for split, names in split_names(load_dataset(tmp_path / root)).items() for name in names}
+        assert [found[name] for name in sorted(found)] == splits.split()
+
+
+@pytest.mark.parametrize("labels", ["labels/{}", "{}/labels", "truth/{}"])
+@pytest.mark.parametrize("cam2_has_pictures", [True, False])
+def test_an_orphan_label_never_lands_on_a_namesake(tmp_path, labels, cam2_has_pictures):
+    for name in ("cam1/1.jpg", "cam1/2.jpg", *["cam2/1.jpg"] * cam2_has_pictures):
+        write_picture(tmp_path / "raw" / name)
+    for folder, name, objects in (("cam1", 1, [CAT]), ("cam2", 1, [DOG, DOG]), ("cam2", 2, [DOG])):
+        orphan = write_voc(tmp_path / labels.format(folder) / f"{name}.xml", objects)
+    dataset = load_dataset(tmp_path)
+    expected = {"cam1/1.jpg": 1} | ({"cam2/1.jpg": 2} if cam2_has_pictures else {})
+    assert boxes_by_path(dataset, tmp_path / "raw") == expected
+    reported = {(each.kind, each.file) for each in dataset.problems}
+    assert {("missing_picture", str(orphan)), ("no_labels", str(tmp_path / "raw/cam1/2.jpg"))} <= reported
+
+
+def test_labels_beside_the_pictures_folder_still_mirror_it(tmp_path):
+    yolo(tmp_path, "cam1", 1, 2), yolo(tmp_path, "cam2", 1, 3)
+    write(tmp_path / "labels/cam2/2.txt", DOG_ROW)
+    dataset = load_dataset(tmp_path / "labels/cam2", {"unlabelled": "skip"})
+    assert list(boxes_by_path(dataset, tmp_path / "images")) == ["cam2/1.jpg", "cam2/3.jpg"]
+
+
+def test_an_orphan_row_never_lands_on_a_namesake(tmp_path):
+    for name in ("cam1/1.jpg", "cam1/2.jpg", "cam2/1.jpg"):
+        write_picture(tmp_path / "images" / name)
+    rows = {"cam1/1.jpg": [CAT], "D:\\x\\cam2\\1.jpg": [DOG, DOG], "cam2/2.jpg": [DOG], "cam3/1.jpg": [DOG]}
+    write_coco(tmp_path / "a.json", rows, {"cat": 1, "dog": 2})
+    dataset = load_dataset(tmp_path)
+    assert boxes_by_path(dataset, tmp_path / "images") == {"cam1/1.jpg": 1, "cam2/1.jpg": 2}
+    assert kinds(dataset) == ["missing_picture", "missing_picture", "no_labels"]
+
+
+def test_two_versions_of_the_labels_stop_the_reading(tmp_path):
+    yolo(tmp_path, "", "a")
+    write(tmp_path / "labels_v2/a.txt", DOG_ROW)
+    with pytest.raises(DataError, match="labels_v2"):
+        load_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("pool", ["set/pool", "pool"])
+@pytest.mark.parametrize("paths", ["", "train: images/train\nval: images/val\n"])
+def test_splits_linked_to_one_folder(tmp_path, pool, paths):
+    root = tmp_path / "set"
+    for name, split in zip("abcd", ["train", "train", "train", "val"], strict=True):
+        write_picture(tmp_path / pool / f"{name}.jpg"), write(root / f"labels/{split}/{name}.txt", CAT_ROW)
+    (root / "images").mkdir()
+    for link in (root / "images/train", root / "images/val", tmp_path / pool / "circle"):
+        link.symlink_to(tmp_path / pool)
+    write(root / "data.yaml", f"{paths}names: [cat]")
+    dataset = load_dataset(root)
+    assert (split_names(dataset), kinds(dataset)) == ({"train": ["a.jpg", "b.jpg", "c.jpg"], "val": ["d.jpg"]}, [])
+
+
+def test_a_second_way_to_a_folder_counts_nothing_twice(tmp_path):
+    pair(tmp_path / "v2", "a.jpg")
+    (tmp_path / "latest").symlink_to(tmp_path / "v2")
+    assert len(load_dataset(tmp_path).samples) == 1
+
+
+@pytest.mark.parametrize("prefix", ["1a2b3c4d-", "1a2b3c4d__", "12345678-"])
+def test_label_studios_prefix_in_any_export(tmp_path, prefix):
+    uploads = {"a.jpg": "a", "my cat (2).jpg": "my_cat_2", "b c.jpg": "b%20c"}
+    for name, upload in uploads.items():
+        write_picture(tmp_path / "images" / name)
+        write(tmp_path / f"labels/{prefix}{upload}.txt", CAT_ROW)
+        write_voc(tmp_path / f"Annotations/{prefix}{upload}.xml", [CAT])
+    write_coco(tmp_path / "result.json", {f"images/{prefix}{each}.jpg": [CAT] for each in uploads.values()}, {"cat": 0})
+    write(tmp_path / "classes.txt", "cat"), write(tmp_path / "labels/20240131-a.txt", CAT_ROW * 2)
+    for format in ("yolo", "voc", "coco"):
+        assert objects_of(load_dataset(tmp_path, {"format": format})) == {name: [CAT] for name in uploads}
+
+
+def test_a_converted_copy_of_the_data_counts_once_with_its_splits(tmp_path):
+    for name, split in (("a", "train"), ("b", "val")):
+        pair(tmp_path / "original", f"{name}.jpg"), yolo(tmp_path / "converted", split, name)
+        shutil.copy(tmp_path / f"original/{name}.jpg", tmp_path / f"converted/images/{split}")
+    dataset = load_dataset(tmp_path)
+    assert (split_names(dataset), kinds(dataset)) == ({"train": ["a.jpg"], "val": ["b.jpg"]}, [])
+
+
+@pytest.mark.parametrize("first", ["trainval test", "train val trainval", "train test", "val", "trainval"])
+@pytest.mark.parametrize("second", ["", "train", "trainval"])
+def test_every_folders_training_pictures_train(tmp_path, first, second):
+    for split in first.split():
+        pair(tmp_path / "one" / split, f"{split}.jpg")
+    pair(tmp_path / "two" / second, "extra.jpg")
+    dataset = load_dataset([tmp_path / "one", tmp_path / "two"])
+    names = {sample.name for sample in training_splits(dataset, None, "none", 0).train}
+    assert names == {"extra.jpg", f"{first.split()[0]}.jpg"} - {"val.jpg"}
+    assert "extra.jpg" in {sample.name for sample in training_splits(dataset, "trainval", "none", 0).train}
+
+
+def test_yolo_pictures_without_a_label_file_are_backgrounds_unless_they_are_most(tmp_path, command):
+    yolo(tmp_path, "train/dogs", 1, 2), yolo(tmp_path, "train/not_dogs", 1, 2, row=None)
+    yolo(tmp_path, "val", "a"), yolo(tmp_path, "val", "b", "c", row=None), yolo(tmp_path, "test", "d", row=None)
+    write_picture(tmp_path / "cover.jpg")
+    for mode, pictures, reported in (("auto", [4, 1], 4), ("skip", [2, 1], 6), ("background", [5, 3, 1], 0)):
+        report = command("check", tmp_path, "--unlabelled", mode, "--json").json
+        assert [each["images"] for each in report["splits"].values()] == pictures
+        assert [each["kind"] for each in report["problems"]] == ["no_labels"] * reported
+    assert "no objects: 2 (train 2)" in command("check", tmp_path).out
+
+
+def test_a_false_alarm_on_a_background_lowers_the_score(tmp_path, command):
+    yolo(tmp_path / "set", "val", 1), yolo(tmp_path / "set", "val", 2, row=None)
+    results = write(tmp_path / "comp4_det_val_cat.txt", "2 0.9 10 20 50 60\n1 0.8 10 20 50 60")
+    done = command("score", results, tmp_path / "set", "--json")
+    assert (done.json["ap50"], "(val 1)" in done.err) == (pytest.approx(0.5), True)
+
+
+def test_backgrounds_in_other_formats_are_asked_for_and_never_have_unreadable_labels(tmp_path):
+    pair(tmp_path / "set", "a.jpg"), pair(tmp_path / "set", "broken.jpg"), write(tmp_path / "set/broken.xml", "<a")
+    write_picture(tmp_path / "set/empty.jpg"), write_picture(tmp_path / "negatives/sky.jpg")
+    assert list(objects_of(load_dataset(tmp_path / "set"))) == ["a.jpg"]
+    dataset = load_dataset([tmp_path / "set", tmp_path / "negatives"], {"unlabelled": "background"})
+    assert objects_of(dataset) == {"a.jpg": [CAT], "empty.jpg": [], "sky.jpg": []}

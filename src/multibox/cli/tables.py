@@ -52,8 +52,8 @@ def print_check(report: "CheckReport") -> None:
     rows = [["pictures", *(each.images for each in splits)], ["without objects", *(each.empty for each in splits)]]
     rows += [[f"  {name}", *(each.classes[name] for each in splits)] for name in report.classes]
     print_table(["", *report.splits], rows, ["boxes", *(each.boxes for each in splits)])
-    for remark in filter(None, [report.objects or "There are no usable boxes.", report.near_copies]):
-        print(f"\n{remark}")
+    for remark in filter(None, [report.objects or "There are no usable boxes.", report.near_copies, *report.notes]):
+        print(printable(f"\n{remark}"))
     print(f"\nProblems: {len(report.problems) or 'none'}")
     for problem in sorted(report.problems, key=lambda problem: problem.kind):
         print(printable(f"  [{problem.kind}] {problem}"))

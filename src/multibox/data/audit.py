@@ -6,8 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from multibox.data.dataset import Dataset, Problem, Sample
 from multibox.data.copies import copies_between
+from multibox.data.dataset import Dataset, Problem, Sample
 from multibox.data.splits import separate_splits
 
 

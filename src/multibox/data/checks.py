@@ -25,7 +25,11 @@ def checked_samples(
     boxes = np.array(labels.corners).reshape(-1, 4)
     order = np.argsort(owners, kind="stable")
     sizes, on_stored_pixels, wrong_size = _settle_sizes(labels, headers, usable)
-    usable = usable & (sizes > 0).all(1) & ~wrong_size
+    sized = (sizes > 0).all(1)
+    for index in np.flatnonzero(usable & ~sized).tolist() if any(headers) else ():
+        entry = labels.entries[index]
+        labels.report(entry.file, "missing_picture", f"nothing gives the size of {entry.names[0]}; left out")
+    usable = usable & sized & ~wrong_size
     limits = np.tile(sizes, 2)[owners]
     alive = usable[owners]
 

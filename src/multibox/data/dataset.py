@@ -33,6 +33,7 @@ class Sample:
     areas: np.ndarray  # COCO's own where it gives them, as they decide what counts as small
     image_id: Id | None = None  # the user's own ids, where the format has them
     category_ids: Mapping[str, Id] | None = None
+    unlabelled: bool = False  # no labels speak of it, and it is taken to have no objects
 
     @property
     def size_wh(self) -> tuple[int, int]:
@@ -71,6 +72,7 @@ class Dataset:
     classes: tuple[str, ...]
     splits: dict[str, list[Sample]]
     problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what was decided for the user, where nothing is wrong
 
     @property
     def samples(self) -> list[Sample]:

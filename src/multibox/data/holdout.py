@@ -33,7 +33,7 @@ def training_splits(dataset: Dataset, train: str | None, validation: str | None,
 
     Near-copies never straddle a cut. Those that cross the given splits are reported.
     """
-    train = train or training_split_name(dataset)
+    train = train or training_split_name(dataset.splits)
     if train is None:
         raise DataError(
             f"The data has no training split, only: {', '.join(dataset.splits)}. Name one with --train-split."

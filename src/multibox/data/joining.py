@@ -1,8 +1,7 @@
 """Joining each source of labels to its pictures."""
 
 from collections import Counter
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +11,14 @@ from multibox.data.checks import checked_samples
 from multibox.data.dataset import Problem, Sample
 from multibox.data.discovery import Findings
 from multibox.data.labels import Entry, Labels
-from multibox.data.pairing import PictureIndex, pictures_below, pictures_nearby, stem_key
+from multibox.data.layout import Layout
+from multibox.data.pairing import pictures_below, pictures_nearby, stem_key
 from multibox.data.pictures import Header, read_header
-from multibox.data.split_names import innermost_split, split_in
 from multibox.errors import DataError, PictureError
+from multibox.files import absolute
+
+_MOST_ORPHANS_LISTED = 20  # of a source that has no picture at all
+Matches = list[list[Path]]  # for each entry, the pictures that it may mean
 
 
 class Labelled(NamedTuple):
@@ -24,114 +27,105 @@ class Labelled(NamedTuple):
     sample: Sample
     entry: Entry
     source: Labels
+    split: str | None
 
 
-def join(found: Findings, images: Path | None, max_megapixels: float, labels_only: bool) -> list[Labelled]:
+class Joined(NamedTuple):
+    found: Findings
+    layout: Layout
+    labelled: list[Labelled]
+    spoken_for: set[Path]  # pictures that are used, or whose labels have been reported
+    others: list[Path]
+    notes: list[str]
+
+
+def join(found: Findings, given: Path, labels_only: bool) -> Joined:
     """Pair, read and check. Labels stand without pictures if `labels_only`, or if no picture is to be found."""
-    self_contained = labels_only and all(entry.size_wh[0] > 0 for each in found.sources for entry in each.entries)
-    pictures, pairs = ([], []) if self_contained and len(found.sources) == 1 else _pair_all(found, images)
-    has_pictures = any(any(matches) for matches in pairs)
+    self_contained = (
+        labels_only
+        and len(found.sources) == 1
+        and found.options["unlabelled"] != "background"
+        and all(entry.size_wh[0] > 0 for entry in found.sources[0].entries)
+    )
+    pictures, layout, pairs = _pair_all(found, given, search=not self_contained)
+    has_pictures = any(any(matches) for matches in pairs) or not found.sources
     if not has_pictures and not labels_only:
         example = next(entry for each in found.sources for entry in each.entries).names[0]
         message = f"none of the labelled pictures, such as {example}, is in or beside it; pass --images"
-        found.problems.append(Problem(str(images or found.root), "no_pictures", message))
+        found.problems.append(Problem(str(found.options["images"] or given), "no_pictures", message))
 
     headers: dict[Path, Header | None] = {}
-    joined = []
-    for number, source in enumerate(found.sources):
-        if has_pictures and not any(pairs[number]) and not labels_only:
+    labelled = []
+    for source, all_matches in zip(found.sources, pairs, strict=True):
+        matches = all_matches[: len(source.entries)]
+        if has_pictures and not labels_only and len(matches) > _MOST_ORPHANS_LISTED and not any(matches):
             message = f"none of its {len(source.entries)} pictures was found; left out"
             found.problems += [*source.problems, Problem(str(source.origin), "missing_picture", message)]
             continue
-        paths: list[Path | None] = [None] * len(source.entries)
-        if has_pictures:
-            paths = list(_settle(source, pairs[number], found.root, images, report=not labels_only))
+        paths = list(_settle(source, matches, report=has_pictures and not labels_only))
         for path in filter(None, paths):
             if path not in headers:
-                headers[path] = _header(path, max_megapixels, found.problems)
+                headers[path] = checked_header(path, found)
         known = [headers[path] if path else None for path in paths]
         usable = np.array([bool(header) or labels_only or not has_pictures for header in known], bool)
-        samples = checked_samples(source, paths, known, usable)
-        joined += [
-            Labelled(sample, entry, source) for sample, entry in zip(samples, source.entries, strict=True) if sample
+        labelled += [
+            Labelled(sample, entry, source, layout.split_of_entry(entry, sample.path))
+            for sample, entry in zip(checked_samples(source, paths, known, usable), source.entries, strict=True)
+            if sample
         ]
         found.problems += source.problems
-    if has_pictures and found.pictures is not None:
-        found.problems += _unlabelled(pictures, set(headers))
-    return joined
+    spoken_for = {path for matches in pairs for paths in matches for path in paths}
+    others = [path for path in pictures if path not in spoken_for] if has_pictures else []
+    return Joined(found, layout, labelled, spoken_for, others, [])
 
 
-def _pair_all(found: Findings, images: Path | None) -> tuple[list[Path], list[list[list[Path]]]]:
-    """The pictures searched, and the matches of every entry. The search widens until most entries have one."""
+def _pair_all(found: Findings, given: Path, search: bool) -> tuple[list[Path], Layout, list[Matches]]:
+    """The pictures searched, and the matches in each source. The search widens until most entries have one."""
+    images = absolute(found.options["images"]) if found.options["images"] and found.sources else None
     if images and not images.is_dir():
         raise DataError(f"--images {images} is not a folder.")
-    pictures = pictures_below(images or found.root) if images or found.pictures is None else found.pictures
-    first = next(each for each in found.sources if each.entries)
-    further = iter(()) if images else pictures_nearby(found.root, first.origin, first.entries[0].names[0])
+    # The neighbours of an unpacked zip are those of the zip.
+    outside = found.root if given.is_relative_to(found.root) else given
+    roots = list(dict.fromkeys([found.root, images or outside]))
+    pictures: list[Path] = []
+    further: Iterator[list[Path]] = iter(())
+    if search:
+        pictures = pictures_below(images or found.root) if images or found.pictures is None else found.pictures
+        if not images and (first := next((each for each in found.sources if each.entries), None)):
+            further = pictures_nearby(outside, first.origin, first.entries[0].names[0])
     while True:
-        index = PictureIndex(pictures)
-        pairs = [[index.find(entry.names, entry.file) for entry in each.entries] for each in found.sources]
+        layout = Layout(found.sources, pictures, roots)
+        pairs = layout.pair(found.sources)
         if any(sum(map(bool, matches)) > len(matches) / 2 for matches in pairs):
-            return pictures, pairs
+            return pictures, layout, pairs
         if (more := next(filter(None, further), None)) is None:
-            return pictures, pairs
-        pictures = [*pictures, *more]
+            return pictures, layout, pairs
+        pictures = list(dict.fromkeys([*pictures, *more]))
 
 
-def _settle(
-    source: Labels, matches: list[list[Path]], root: Path, images: Path | None, report: bool
-) -> Iterator[Path | None]:
-    """Each entry's one picture, unless it is another entry's or another split's namesake."""
+def _settle(source: Labels, matches: Sequence[list[Path]], report: bool) -> Iterator[Path | None]:
+    """Each entry's one picture, unless it has only a second claim to another entry's."""
     claims = Counter(paths[0] for paths in matches if len(paths) == 1)
-    own_split = _folder_split(source.entries[0].file, root) if source.entries else None
     for entry, paths in zip(source.entries, matches, strict=True):
         name = entry.names[0]
-        if len(paths) == 1:
-            by_second_name = claims[paths[0]] > 1 and stem_key(name) != stem_key(paths[0].name)
-            if not by_second_name and (not own_split or _folder_split(paths[0], images or root) in (None, own_split)):
-                yield paths[0]
-                continue
+        if len(paths) == 1 and (claims[paths[0]] == 1 or stem_key(name) == stem_key(paths[0].name)):
+            yield paths[0]
+            continue
         if len(paths) > 1:
-            source.report(entry.file, "ambiguous_picture", f"{name} may be {paths[0]} or {paths[1]}; left out")
+            more = f" or one of {len(paths) - 5} more" * (len(paths) > 5)
+            message = f"{name} may be {' or '.join(map(str, paths[:5]))}{more}; left out"
+            source.report(entry.file, "ambiguous_picture", message)
+        elif report and paths:
+            message = f"no picture called {name} was found, and other labels claim {paths[0]} too; left out"
+            source.report(entry.file, "missing_picture", message)
         elif report:
             source.report(entry.file, "missing_picture", f"no picture called {name} was found; left out")
         yield None
 
 
-def _folder_split(path: Path, root: Path) -> str | None:
-    """The split named by the folders that `path` does not share with `root`."""
-    return _split_of_folders(path.parts[:-1], root.parts)
-
-
-@lru_cache(maxsize=256)
-def _split_of_folders(folders: tuple[str, ...], root: tuple[str, ...]) -> str | None:
-    shared = next((at for at, (a, b) in enumerate(zip(folders, root, strict=False)) if a != b), len(root))
-    return innermost_split(folders[shared:])
-
-
-def split_by_place(each: Labelled, root: Path, images: Path | None) -> str | None:
-    """The split that a sample's row, its label file's name or its folders give it."""
-    entry, path = each.entry, each.sample.path
-    by_file_name = split_in(entry.file.name) if entry.file is each.source.origin else None
-    return (
-        entry.split
-        or by_file_name
-        or _folder_split(entry.file, root)
-        or (_folder_split(path, images or root) if path else None)
-    )
-
-
-def _header(path: Path, max_megapixels: float, problems: list[Problem]) -> Header | None:
+def checked_header(path: Path, found: Findings) -> Header | None:
     try:
-        return read_header(path, max_megapixels)
+        return read_header(path, found.options["max_megapixels"])
     except PictureError as error:
-        problems.append(Problem(str(path), "unreadable_picture", str(error)))
+        found.problems.append(Problem(str(path), "unreadable_picture", str(error)))
         return None
-
-
-def _unlabelled(pictures: list[Path], labelled: set[Path]) -> Iterator[Problem]:
-    """Pictures without labels, but for masks and previews that carry a labelled picture's name."""
-    folders, stems = {path.parent for path in labelled}, {path.stem for path in labelled}
-    for path in pictures:
-        if path not in labelled and (path.parent in folders or path.stem not in stems):
-            yield Problem(str(path), "no_labels", "has no labels, not even empty ones; left out")

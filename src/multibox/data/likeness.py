@@ -18,7 +18,8 @@ from multibox.errors import PictureError
 from multibox.machine import usable_cores
 
 Pair = tuple[int, int]
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 _FREQUENCIES = 12  # of the thumbnail's cosine transform, along each side
 _WEIGHTS = np.hypot(*np.mgrid[:_FREQUENCIES, :_FREQUENCIES]).astype(np.float32)  # edges count, brightness does not

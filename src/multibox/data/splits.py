@@ -1,7 +1,7 @@
 """The splits that a data set states."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from multibox.data.dataset import Dataset, Problem, Sample
@@ -31,16 +31,34 @@ def assign(
             members = _members(place, index, problems, encoding)
         for path in members:
             listed[locations[path]].add(split)
-    splits = defaultdict(list)
+    splits: dict[str, list[Sample]] = defaultdict(list)
     for sample, own in by_place.items():
         for split in listed.get(sample) or own or [UNLISTED]:
             splits[split].append(sample)
-    if UNLISTED in splits and not {"train", "trainval"} & set(splits):
-        splits["train" if len(splits) > 1 else EVERYTHING] = splits[UNLISTED]
-        del splits[UNLISTED]
+    labelled = {name for name, samples in splits.items() if not all(sample.unlabelled for sample in samples)}
+    if UNLISTED in splits and labelled <= {UNLISTED}:
+        splits[EVERYTHING] = splits.pop(UNLISTED)
+    elif UNLISTED in labelled and not {"train", "trainval"} & labelled:
+        splits["train"] += splits.pop(UNLISTED)
     for sample in splits.get(UNLISTED, ()):
-        problems.append(Problem(str(sample.path or sample.name), "no_split", "is labelled but in no split; not used"))
+        if not sample.unlabelled:
+            where = str(sample.path or sample.name)
+            problems.append(Problem(where, "no_split", "is labelled but in no split; not used"))
     return in_order(splits)
+
+
+def merged(parts: Sequence[dict[str, list[Sample]]]) -> dict[str, list[Sample]]:
+    """The splits of several folders as one data set's. Whatever would train in a folder alone still trains."""
+    splits: dict[str, list[Sample]] = defaultdict(list)
+    trained = [training_split_name(part) for part in parts]
+    mixed = len(set(trained) - {None}) > 1 or (EVERYTHING in trained and any(set(p) != {EVERYTHING} for p in parts))
+    has_trainval = any({"train", "trainval"} <= set(part) for part in parts)
+    for part, training in zip(parts, trained, strict=True):
+        for name, samples in part.items():
+            splits["train" if mixed and name == training else name] += samples
+        if has_trainval and training:
+            splits["trainval"] += part.get("trainval") or part[training] + part.get("val", [])
+    return in_order({name: list(dict.fromkeys(samples)) for name, samples in splits.items()})
 
 
 def in_order(splits: dict[str, list[Sample]]) -> dict[str, list[Sample]]:
@@ -61,13 +79,13 @@ def _members(listing: Path, index: PictureIndex, problems: list[Problem], encodi
     return members
 
 
-def training_split_name(dataset: Dataset) -> str | None:
-    return next((name for name in ("train", "trainval", EVERYTHING) if name in dataset.splits), None)
+def training_split_name(splits: Container[str]) -> str | None:
+    return next((name for name in ("train", "trainval", EVERYTHING) if name in splits), None)
 
 
 def separate_splits(dataset: Dataset) -> dict[str, list[Sample]]:
     """The splits that should have no picture in common."""
-    names = ("trainval", "test") if training_split_name(dataset) == "trainval" else ("train", "val", "test")
+    names = ("trainval", "test") if training_split_name(dataset.splits) == "trainval" else ("train", "val", "test")
     return {name: dataset.splits[name] for name in names if name in dataset.splits}
 
 
@@ -77,8 +95,8 @@ def named_split(dataset: Dataset, name: str) -> list[Sample]:
             return dataset.splits[spelling]
     if name == EVERYTHING:
         return dataset.samples
-    if exact_split(name) == "trainval" and {"train", "val"} <= set(dataset.splits):
-        return list(dict.fromkeys(dataset.splits["train"] + dataset.splits["val"]))
+    if exact_split(name) == "trainval" and "train" in dataset.splits:
+        return list(dict.fromkeys(dataset.splits["train"] + dataset.splits.get("val", [])))
     raise UsageError(f"The data has no split called {name!r}. Choose one of: {', '.join(dataset.splits)}.")
 
 

@@ -34,7 +34,7 @@ _GIGABYTES_COMPARED = 8  # twice what `train` waits for
 class SplitSummary:
     images: int
     boxes: int
-    empty: int  # pictures declared to have no objects
+    empty: int  # pictures without objects; the report's notes say how many of them have no label file
     classes: dict[str, int]
 
 
@@ -78,6 +78,7 @@ class CheckReport:
     problems: list[Problem]
     objects: ObjectSizes | None
     near_copies: NearCopies | None
+    notes: list[str]
 
     @property
     def usable(self) -> bool:
@@ -106,7 +107,8 @@ def check(
             spec.input.size_wh, percentiles, float(np.mean(sides < _TINY)), _fitted_share(samples, spec)
         )
     crossings, near_copies = _compare_pictures(dataset)
-    report = CheckReport(dataset.format, dataset.classes, splits, dataset.problems + crossings, objects, near_copies)
+    problems = dataset.problems + crossings
+    report = CheckReport(dataset.format, dataset.classes, splits, problems, objects, near_copies, dataset.notes)
     if page:
         from multibox.report.check_page import write_check_page
 
@@ -117,7 +119,7 @@ def check(
 
 def _compare_pictures(dataset: Dataset) -> tuple[list[Problem], NearCopies | None]:
     comparison = Comparison(dataset.samples, _GIGABYTES_COMPARED)
-    to_cut = dataset.splits.get(training_split_name(dataset) or "", []) if "val" not in dataset.splits else []
+    to_cut = dataset.splits.get(training_split_name(dataset.splits) or "", []) if "val" not in dataset.splits else []
     sizes = [len(group) for group in groups(to_cut, comparison.links(to_cut)) if len(group) > 1]
     return comparison.crossings(separate_splits(dataset)), NearCopies(sum(sizes), len(sizes)) if sizes else None
 

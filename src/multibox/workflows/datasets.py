@@ -25,6 +25,8 @@ def open_dataset(data: Data, options: DataOptions, *, labels_only: bool = False)
             raise DataError(f"{problem}.")
     splits = ", ".join(f"{name} {len(samples)}" for name, samples in dataset.splits.items())
     log.info("Found %s labels. Classes: %d. Pictures: %s.", dataset.format, len(dataset.classes), splits)
+    for note in dataset.notes:
+        log.info("  %s", note)
     for line in summarise(dataset.problems):
         log.warning("  %s", line)
     return dataset
