@@ -5,8 +5,10 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
+import numpy as np
 import pytest
-from labelling import SIZE, write, write_coco, write_picture, write_voc
+from labelling import SIZE, write, write_coco, write_voc
 
 from multibox.data.holdout import training_splits
 from multibox.data.loading import load_dataset
@@ -44,7 +46,7 @@ def generate(root, rng):
             objects = [] if fate in ("empty", "no labels") else objects
             written = objects + [("cat", 5, 5, 5, 5)] * (fate == "bad box")
             if fate != "no picture":
-                write(picture, "<html>") if fate == "unreadable" else write_picture(picture)
+                write(picture, "<html>" if fate == "unreadable" else noise(picture.suffix, rng))
             if format in ("coco", "csv"):
                 file = root / f"{split or 'labels'}.{'json' if format == 'coco' else 'csv'}"
                 fate = "no labels" if format == "csv" and fate == "empty" else fate
@@ -60,10 +62,16 @@ def generate(root, rng):
     return items
 
 
+def noise(suffix, rng):
+    return cv2.imencode(suffix, np.frombuffer(rng.randbytes(SIZE[0] * SIZE[1]), np.uint8).reshape(SIZE[::-1]))[
+        1
+    ].tobytes()
+
+
 def write_yolo(path, objects):
-    width, height = SIZE
+    w, h = SIZE
     rows = [
-        f"{int(name == 'dog')} {(x0 + x1) / 2 / width} {(y0 + y1) / 2 / height} {(x1 - x0) / width} {(y1 - y0) / height}"
+        f"{int(name == 'dog')} {(x0 + x1) / 2 / w} {(y0 + y1) / 2 / h} {(x1 - x0) / w} {(y1 - y0) / h}"
         for name, x0, y0, x1, y1 in objects
     ]
     return write(path, "\n".join(rows))

@@ -1,7 +1,7 @@
 """Copies, near-copies and frames of one clip among labelled pictures."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -18,7 +18,7 @@ from multibox.notices import log
 
 _FOLLOWS = 0.5  # correlation of signatures from which the next number in a series may be the next frame
 _IDENTICAL = 1 - 1e-6
-_CROWD = 3  # pictures that one looks like
+_CROWD = 4  # pictures that look alike
 _BOXES_COMPARED = 50
 
 
@@ -108,11 +108,11 @@ class Comparison:
         if len(numbers) < 2:
             return []
         pairs = alike_pairs(self._vectors, np.array([numbers.get(sides.get(each), -1) for each in self._samples]))
-        partners = Counter(index for pair in pairs for index in pair)
+        crowds = UnionFind(map(self._link, pairs))
         return [
             pair
             for pair in pairs
-            if max(partners[pair[0]], partners[pair[1]]) < _CROWD
+            if crowds.size(self._samples[pair[0]]) < _CROWD
             or self._likeness(pair) > _IDENTICAL
             or _objects_coincide(*self._link(pair))
         ]

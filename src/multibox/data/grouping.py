@@ -24,10 +24,13 @@ class UnionFind:
             sample = self._parents[sample]
         return sample
 
+    def size(self, sample: Sample) -> int:
+        return self._sizes.get(self.root(sample), 1)
+
     def unite(self, link: Link) -> bool:
         """Whether two groups became one."""
-        small, large = sorted(map(self.root, link), key=lambda root: self._sizes.get(root, 1))
-        size = self._sizes.get(small, 1) + self._sizes.get(large, 1)
+        small, large = sorted(map(self.root, link), key=self.size)
+        size = self.size(small) + self.size(large)
         if small is large or size > self._most:
             return False
         self._parents[small], self._sizes[large] = large, size

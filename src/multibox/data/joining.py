@@ -39,6 +39,13 @@ class Joined(NamedTuple):
     notes: list[str]
 
 
+class _Attempt(NamedTuple):
+    pictures: list[Path]  # those searched
+    layout: Layout
+    pairs: list[Matches]  # for each source
+    share: float  # of the entries that have a match, in the best source
+
+
 def join(found: Findings, given: Path, labels_only: bool) -> Joined:
     """Pair, read and check. Labels stand without pictures if `labels_only`, or if no picture is to be found."""
     self_contained = (
@@ -47,7 +54,7 @@ def join(found: Findings, given: Path, labels_only: bool) -> Joined:
         and found.options["unlabelled"] != "background"
         and all(entry.size_wh[0] > 0 for entry in found.sources[0].entries)
     )
-    pictures, layout, pairs = _pair_all(found, given, search=not self_contained)
+    pictures, layout, pairs, _ = _pair_all(found, given, search=not self_contained)
     has_pictures = any(any(matches) for matches in pairs) or not found.sources
     if not has_pictures and not labels_only:
         example = next(entry for each in found.sources for entry in each.entries).names[0]
@@ -79,8 +86,8 @@ def join(found: Findings, given: Path, labels_only: bool) -> Joined:
     return Joined(found, layout, labelled, spoken_for, others, [])
 
 
-def _pair_all(found: Findings, given: Path, search: bool) -> tuple[list[Path], Layout, list[Matches]]:
-    """The pictures searched, and the matches in each source. The search widens until most entries have one."""
+def _pair_all(found: Findings, given: Path, search: bool) -> _Attempt:
+    """The search widens until half the entries of some source have a picture."""
     images = absolute(found.options["images"]) if found.options["images"] and found.sources else None
     if images and not images.is_dir():
         raise DataError(f"--images {images} is not a folder.")
@@ -93,14 +100,18 @@ def _pair_all(found: Findings, given: Path, search: bool) -> tuple[list[Path], L
         pictures = pictures_below(images or found.root) if images or found.pictures is None else found.pictures
         if not images and (first := next((each for each in found.sources if each.entries), None)):
             further = pictures_nearby(outside, first.origin, first.entries[0].names[0])
-    while True:
-        layout = Layout(found.sources, pictures, roots)
-        pairs = layout.pair(found.sources)
-        if any(sum(map(bool, matches)) > len(matches) / 2 for matches in pairs):
-            return pictures, layout, pairs
-        if (more := next(filter(None, further), None)) is None:
-            return pictures, layout, pairs
+    best = _attempt(found, pictures, roots)
+    while best.share < 0.5 and (more := next(filter(None, further), None)):
         pictures = list(dict.fromkeys([*pictures, *more]))
+        best = max(best, _attempt(found, pictures, roots), key=lambda each: each.share)
+    return best
+
+
+def _attempt(found: Findings, pictures: list[Path], roots: Sequence[Path]) -> _Attempt:
+    layout = Layout(found.sources, pictures, roots)
+    pairs = layout.pair(found.sources)
+    share = max((sum(map(bool, matches)) / len(matches) for matches in pairs if matches), default=0)
+    return _Attempt(pictures, layout, pairs, share)
 
 
 def _settle(source: Labels, matches: Sequence[list[Path]], report: bool) -> Iterator[Path | None]:

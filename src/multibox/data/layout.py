@@ -92,7 +92,7 @@ class Layout:
             if self.split_of(entry.file) and self.split_of(path) not in (None, self.split_of(entry.file)):
                 return False
             if _lies_in(there, home):
-                return path not in taken or there == home
+                return there == home or not (path in taken or {there, home} <= mirrored)
             return home not in mirrored and (there not in mirrored or _lies_in(home, there))
 
         for at, (entry, place) in enumerate(zip(entries, places, strict=True)):
