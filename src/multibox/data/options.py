@@ -19,6 +19,11 @@ class DataOptions(TypedDict, total=False):
     images: Annotated[StrPath | None, About("Where the pictures are, if they cannot be found.", metavar="DIR")]
     format: Annotated[str | None, About("Read only labels of this format.")]
     encoding: Annotated[str, About("The encoding of label files and lists, such as gbk or utf-16.", "utf-8", "NAME")]
+    yolo_columns: Annotated[
+        Literal["auto", "box", "polygon", "degrees", "radians"],
+        About("What long YOLO rows hold: a box and extras, a polygon, or a box and its angle.", "auto"),
+    ]
+    class_attribute: Annotated[str | None, About("The VIA region attribute that holds the class.", metavar="NAME")]
     classes: Annotated[Sequence[str], About("Keep only these classes, named as after --rename.", (), "A,B")]
     rename: Annotated[Mapping[str, str], About("Rename or merge classes.", {}, "OLD=NEW")]
     unlabelled: Annotated[

@@ -21,7 +21,11 @@ _COMP_FILE = re.compile(r"comp\d+(?:_[0-9a-f-]{36})?_det_[^_]+_(.+)\.txt", re.IG
 
 
 def read_results(
-    path: Path, samples: Sequence[Sample], classes: Sequence[str], renamed: Callable[[str], str]
+    path: Path,
+    samples: Sequence[Sample],
+    classes: Sequence[str],
+    renamed: Callable[[str], str],
+    encoding: str = "utf-8",
 ) -> Results:
     """Detections on `samples`, labelled by their place in `classes`. Those on other pictures are left out."""
     if not path.exists():
@@ -29,9 +33,9 @@ def read_results(
     files = list(visible_files(path)) if path.is_dir() else [path]
     documents = [each for each in files if each.suffix.lower() == ".json"]
     if by_class := _class_files(files, classes):
-        results = _read_voc({file: renamed(name) for file, name in by_class.items()}, samples, classes)
+        results = _read_voc({file: renamed(name) for file, name in by_class.items()}, samples, classes, encoding)
     elif len(documents) == 1:
-        results = _read_coco(documents[0], samples, classes, renamed)
+        results = _read_coco(documents[0], samples, classes, renamed, encoding)
     else:
         raise DataError(f"{path} is neither one COCO JSON file nor VOC files named like comp4_det_test_CLASS.txt.")
     if not (np.isfinite(results.boxes_xyxy).all() and np.isfinite(results.scores).all()):
@@ -55,10 +59,10 @@ def _class_files(files: Sequence[Path], classes: Sequence[str]) -> dict[Path, st
     return found
 
 
-def _read_voc(files: dict[Path, str], samples: Sequence[Sample], classes: Sequence[str]) -> Results:
+def _read_voc(files: dict[Path, str], samples: Sequence[Sample], classes: Sequence[str], encoding: str) -> Results:
     names, labels, rows = [], [], []
     for path, label in zip(files, label_map(list(files.values()), classes).tolist(), strict=True):
-        for place, line in read_lines(path):
+        for place, line in read_lines(path, encoding):
             name, *fields = line.rsplit(maxsplit=5)
             values = [number(field) for field in fields]
             if len(values) != 5 or np.isnan(sum(values)):
@@ -83,9 +87,11 @@ def _by_name(names: Sequence[str], samples: Sequence[Sample]) -> np.ndarray:
     return np.array([found[name] for name in names], int)
 
 
-def _read_coco(path: Path, samples: Sequence[Sample], classes: Sequence[str], renamed: Callable[[str], str]) -> Results:
+def _read_coco(
+    path: Path, samples: Sequence[Sample], classes: Sequence[str], renamed: Callable[[str], str], encoding: str
+) -> Results:
     """Pictures and classes are matched by name where the file names them, and by the data set's ids otherwise."""
-    top = read_json(path)
+    top = read_json(path, encoding)
     if isinstance(top, list):
         items, top = top, {}
     elif "annotations" in top:

@@ -1,22 +1,27 @@
 """COCO: one JSON file of images, categories and annotations, joined by id."""
 
+import re
 from array import array
 from collections.abc import Iterator
-from itertools import chain
+from itertools import accumulate, chain
 from math import nan
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from multibox.data.dataset import Id, Mark
-from multibox.data.formats.syntax import NO_BOX, JsonTop, decode
+from multibox.data.formats import enclosing
+from multibox.data.formats.label_file import LabelFile
+from multibox.data.formats.syntax import decode, number
 from multibox.data.labels import Entry, Labels, class_name
 from multibox.errors import DataError
 from multibox.geometry.boxes import xywh_to_xyxy
 
 _CHUNK = 10_000  # annotations decoded at a time
 _DENSE_IDS = 5_000_000
+_NO_BOX = (nan,) * 4
 
 
 class Image(msgspec.Struct, gc=False):
@@ -42,6 +47,18 @@ class Annotation(msgspec.Struct, gc=False):
     score: float | None = None
 
 
+class RunLengths(msgspec.Struct):
+    size: tuple[int, int]  # height, width
+    counts: str | list[int]
+
+
+class Outline(msgspec.Struct):
+    """The parts of an annotation that are decoded only where `bbox` does not say it all."""
+
+    segmentation: list[list[float] | float] | RunLengths | None = None
+    attributes: Any = None
+
+
 class IdIndex:
     """From ids to places, or -1. Some tools write an id as 7 in one list and "7" in another."""
 
@@ -63,15 +80,18 @@ def _plain(value: Id | None) -> Id | None:
     return int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 100 else value
 
 
-def recognises(top: JsonTop) -> bool:
-    return isinstance(top, dict) and {"images", "categories", "annotations"} <= set(top)
+def recognises(file: LabelFile) -> bool:
+    if not isinstance(top := file.json, dict) or not {"images", "categories", "annotations"} <= set(top):
+        return False
+    return b'"segments_info"' not in bytes(memoryview(top["annotations"])[:1000])  # the panoptic format
 
 
-def read(top: JsonTop, path: Path) -> Labels:
+def read(file: LabelFile, labels: Labels) -> None:
+    top, path = file.json, file.path
     assert isinstance(top, dict)
     images = decode(top["images"], list[Image], path, "images")
     categories = decode(top["categories"], list[Category], path, "categories")
-    labels = Labels("coco", path, place_word="annotation", declares_classes=True)
+    labels.place_word, labels.declares_classes = "annotation", True
     labels.entries = [
         Entry((each.file_name or each.coco_url or str(each.id),), path, (each.width or 0, each.height or 0), each.id)
         for each in images
@@ -79,13 +99,15 @@ def read(top: JsonTop, path: Path) -> Labels:
     pictures = IdIndex(_places([each.id for each in images], path, "image"))
     kinds = IdIndex(_places([each.id for each in categories], path, "category"))
     unlisted = set()
-    for start, chunk in in_chunks(decode(top["annotations"], list[msgspec.Raw], path, "annotations"), path):
-        unlisted |= _add(chunk, start, pictures, kinds, labels)
+    items = decode(top["annotations"], list[msgspec.Raw], path, "annotations")
+    may_turn = re.search(b'"rotation"', memoryview(top["annotations"])) is not None
+    for start, chunk in in_chunks(items, path):
+        boxes, readable = _enclosing_boxes(chunk, items[start : start + len(chunk)], may_turn)
+        unlisted |= _add(chunk, boxes, readable, start, pictures, kinds, labels)
     counts = np.bincount(labels.labels, minlength=len(categories))
     if 0 in unlisted and categories and categories[0].id == 1 and not counts[-1]:
         raise DataError(f"{path}: its annotations seem to count classes from 0, and its categories from 1.")
     labels.labels = array("q", _declare(categories, counts, labels)[np.asarray(labels.labels)].tobytes())
-    return labels
 
 
 def in_chunks(items: list[msgspec.Raw], path: Path) -> Iterator[tuple[int, list[Annotation]]]:
@@ -95,17 +117,76 @@ def in_chunks(items: list[msgspec.Raw], path: Path) -> Iterator[tuple[int, list[
         yield start, decode(chunk, list[Annotation], path, f"annotations, counting from number {start + 1}")
 
 
+def _enclosing_boxes(
+    annotations: list[Annotation], items: list[msgspec.Raw], may_turn: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes, and which of them could be read. A mask or a polygon stands in for a missing or empty `bbox`."""
+    boxes, readable = corners(annotations), np.ones(len(annotations), bool)
+    plain = (np.abs(boxes[:, 2:] - boxes[:, :2]) > 0).all(1)
+    for row in np.flatnonzero(~plain | may_turn).tolist():
+        try:
+            outline = msgspec.json.decode(items[row], type=Outline, strict=False)
+        except ValueError:
+            readable[row] = plain[row]
+            continue
+        box: enclosing.Box | None = boxes[row].tolist() if len(annotations[row].bbox or ()) == 4 else None
+        if outline.segmentation:
+            box = box if plain[row] else _segmentation_box(outline.segmentation)
+        elif box and isinstance(outline.attributes, dict):  # CVAT writes a turned rectangle as it was before the turn
+            box = enclosing.rectangle(box, number(str(outline.attributes.get("rotation") or 0)))
+        boxes[row], readable[row] = box or _NO_BOX, box is not None
+    return boxes, readable
+
+
+def _segmentation_box(shape: list[list[float] | float] | RunLengths) -> enclosing.Box | None:
+    if isinstance(shape, list):
+        parts = [part for part in shape if isinstance(part, list)] or [[x for x in shape if isinstance(x, float)]]
+        return enclosing.group(enclosing.points(part) for part in parts if part)
+    counts = _unpacked(shape.counts) if isinstance(shape.counts, str) else shape.counts
+    height, width = shape.size
+    if min(counts, default=0) < 0 or not sum(counts) <= height * width < 2**53:
+        return None
+    edges = list(accumulate(counts))
+    box = enclosing.mask(zip(edges[::2], edges[1::2], strict=False), height)  # COCO counts column by column
+    return box and (box[1], box[0], box[3], box[2])
+
+
+def _unpacked(text: str) -> list[int]:
+    """Signed numbers, five bits to a letter. From the fourth on, each is a difference from the last but one."""
+    counts: list[int] = []
+    value = shift = 0
+    for letter in text:
+        bits = ord(letter) - 48
+        value, shift = value | (bits & 31) << shift, shift + 5
+        if not bits & 32 or shift > 60:
+            value -= (1 << shift) if bits & 16 else 0
+            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
+            value = shift = 0
+    return counts
+
+
 def _add(
-    annotations: list[Annotation], start: int, pictures: IdIndex, kinds: IdIndex, labels: Labels
+    annotations: list[Annotation],
+    boxes: np.ndarray,
+    readable: np.ndarray,
+    start: int,
+    pictures: IdIndex,
+    kinds: IdIndex,
+    labels: Labels,
 ) -> set[Id | None]:
     """Append to the columns, with each category's place as its label. Returns the category ids that are not listed."""
     owners = pictures.find([each.image_id for each in annotations])
     places = kinds.find([each.category_id for each in annotations])
-    for field, found in (("image_id", owners), ("category_id", places)):
-        for row in np.flatnonzero(found < 0).tolist():
-            message = f"annotation {start + row + 1} has the unlisted {field} {getattr(annotations[row], field)!r}"
-            labels.report(labels.origin, "unknown_id", f"{message}; dropped")
-    keep = np.flatnonzero((owners >= 0) & (places >= 0))
+    keep = (owners >= 0) & (places >= 0) & readable
+    for row in np.flatnonzero(~keep).tolist():
+        each, owner, place = annotations[row], int(owners[row]), start + row + 1
+        if owner < 0:
+            message = f"annotation {place} has the unlisted image_id {each.image_id!r}; dropped"
+            labels.report(labels.origin, "unknown_id", message)
+        elif places[row] < 0:
+            labels.skip(owner, "", place, "unknown_id", f"has the unlisted category_id {each.category_id!r}")
+        else:
+            labels.add_box(owner, "", None, place)
     crowds = np.array([each.iscrowd for each in annotations], bool)
     for column, values in (
         (labels.owners, owners),
@@ -113,14 +194,14 @@ def _add(
         (labels.places, start + 1 + np.arange(len(annotations))),
         (labels.marks, np.where(crowds, Mark.CROWD, Mark.PLAIN)),
         (labels.areas, np.array([each.area or nan for each in annotations])),
-        (labels.corners, corners(annotations)),
+        (labels.corners, boxes),
     ):
         column.frombytes(values[keep].astype(column.typecode).tobytes())
     return {annotations[row].category_id for row in np.flatnonzero(places < 0).tolist()}
 
 
 def corners(annotations: list[Annotation]) -> np.ndarray:
-    boxes = (each.bbox if each.bbox and len(each.bbox) == 4 else NO_BOX for each in annotations)
+    boxes = (each.bbox if each.bbox and len(each.bbox) == 4 else _NO_BOX for each in annotations)
     return xywh_to_xyxy(np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(annotations)).reshape(-1, 4))
 
 

@@ -3,18 +3,19 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from math import isfinite, isnan
+from math import isfinite
 from pathlib import Path
 
 from multibox.data.dataset import Mark
-from multibox.data.formats.syntax import UnreadableError, is_yes, number, read_text
+from multibox.data.formats.label_file import LabelFile
+from multibox.data.formats.syntax import UnreadableError, glimpse, is_yes, number, numbers, read_text
 from multibox.data.labels import Entry, Labels
 from multibox.data.split_names import exact_split
 
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 30
+HEADER_WITHIN = 30
 # Column names, with only their letters and digits, likeliest first.
 _COLUMNS = {
     "file": "filename imagename imagepath filepath imagefile file image imageid img path frame",
@@ -38,41 +39,59 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 Row = dict[str, str]
 
 
-def read(path: Path) -> Labels | None:
-    """The labels in `path`, or None if it is a table of something else."""
-    try:
-        table = _table(read_text(path), path)
-    except csv.Error as error:
-        raise UnreadableError(f"{path} is not a readable table: {error}.") from error
-    if table is None:
-        return None
+def recognises(file: LabelFile) -> bool:
+    return _table(file.glimpse, file.path) is not None
+
+
+def read(file: LabelFile, labels: Labels) -> None:
+    if (table := _table(file.text, file.path)) is None:
+        raise UnreadableError(f"{file.path} has no header when read as {file.encoding}. Check --encoding.")
     separator, rows = table
-    value = _number_reader(rows, separator, path)
-    labels = Labels("csv", path, place_word="line")
-    names = _open_images_names(path)
+    plain = _number_cleaner(rows, separator, file.path)
+    labels.place_word = "line"
+    names = _open_images_names(file) if any(row["class"].startswith("/") for _, row in rows) else {}
     owners: dict[str, int] = {}
     for line, row in rows:
-        file, name = _unguard(row["file"]), _unguard(row["class"])
-        x0, y0, x1, y1, box_width, box_height, width, height = (value(row.get(key, "")) for key in _NUMERIC)
-        box = (x0, y0, x1, y1) if "x1" in row else (x0, y0, x0 + box_width, y0 + box_height)
-        if not file or "surplus" in row or (all(map(isnan, box)) and (name or row["x0"])):
-            labels.report(path, "bad_row", f"line {line} does not fit the columns; skipped")
+        picture, name = _unguard(row["file"]), _unguard(row["class"])
+        cells = [row[key] for key in ("x0", "y0", *(("x1", "y1") if "x1" in row else ("box_width", "box_height")))]
+        box = numbers(plain(cell) or "nan" for cell in cells)  # pandas writes NaN as an empty cell
+        if not picture or (picture not in owners and box is None and not any(map(isfinite, map(number, cells)))):
+            labels.report(file.path, "bad_row", f"line {line} does not fit the columns; skipped")
             continue
-        if file not in owners:
+        if picture not in owners:
+            size = number(plain(row.get("width", ""))), number(plain(row.get("height", "")))
             split = exact_split(row.get("split", ""))
-            owners[file] = labels.add_picture(Entry((file,), path, (width, height), split=split))
-        if name or row["x0"]:  # a row with only a file name declares a picture without objects
-            labels.add_box(owners[file], names.get(name, name), box, line, _mark(row))
+            owners[picture] = labels.add_picture(Entry((picture,), file.path, size, split=split))
+        if box is None or "surplus" in row:
+            labels.leave_out(owners[picture], line, "bad_row", "does not fit the columns")
+        elif name or any(cells):  # a row with only a file name declares a picture without objects
+            if "x1" not in row:
+                box[2:] = box[0] + box[2], box[1] + box[3]
+            labels.add_box(owners[picture], names.get(name, name), box, line, _mark(row))
     finite = [abs(each) for each in labels.corners if isfinite(each)]
     labels.in_fractions = sum(each <= 1.001 for each in finite) > 0.75 * len(finite)
-    return labels
+
+
+def readings(text: str, path: Path) -> Iterator[tuple[str, Iterator[tuple[int, list[str]]]]]:
+    """For each separator that a table may have, the rows that hold anything, with their line numbers."""
+
+    def rows(separator: str) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+        try:
+            yield from ((reader.line_num, cells) for cells in reader if any(cell.strip() for cell in cells))
+        except csv.Error as error:
+            raise UnreadableError(f"{path} is not a readable table: {error}.") from error
+
+    return ((separator, rows(separator)) for separator in _SEPARATORS)
+
+
+def plain_names(header: list[str]) -> list[str]:
+    return [re.sub("[^a-z0-9]", "", cell.lower()) for cell in header]
 
 
 def _table(text: str, path: Path) -> tuple[str, list[tuple[int, Row]]] | None:
-    for separator in _SEPARATORS:
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-        lines = ((reader.line_num, cells) for cells in reader if any(cell.strip() for cell in cells))
-        top = list(islice(lines, _HEADER_WITHIN))
+    for separator, lines in readings(text, path):
+        top = list(islice(lines, HEADER_WITHIN))
         for at, (_, header) in enumerate(top):
             if columns := _columns(header, path):
                 body = [each for each in (*top[at + 1 :], *lines) if each[1] != header]
@@ -87,7 +106,7 @@ def _is_headless_row(cells: list[str]) -> bool:
 
 
 def _columns(header: list[str], path: Path) -> dict[str, int] | None:
-    plain = [re.sub("[^a-z0-9]", "", cell.lower()) for cell in header]
+    plain = plain_names(header)
     found = {}
     for role, names in _COLUMNS.items():
         if name := next((name for name in names.split() if name in plain), None):
@@ -115,7 +134,7 @@ def _row(cells: list[str], columns: dict[str, int], width: int) -> Row:
     return row
 
 
-def _number_reader(rows: Iterable[tuple[int, Row]], separator: str, path: Path) -> Callable[[str], float]:
+def _number_cleaner(rows: Iterable[tuple[int, Row]], separator: str, path: Path) -> Callable[[str], str]:
     """Decide from the whole table whether a point or a comma groups thousands, as in 1,234."""
     decimal: set[str] = set()
     doubtful: dict[str, tuple[int, str]] = {}
@@ -135,7 +154,7 @@ def _number_reader(rows: Iterable[tuple[int, Row]], separator: str, path: Path) 
             "Save the table without thousands separators."
         )
     grouping = str.maketrans("", "", " \u00a0\u202f'" + ("".join({".", ","} - decimal) if decimal else ""))
-    return lambda text: number(text.translate(grouping))
+    return lambda text: text.translate(grouping)
 
 
 def _mark(row: Row) -> Mark:
@@ -150,7 +169,15 @@ def _unguard(text: str) -> str:
     return text[1:] if text.startswith("'") and text[1:].startswith(FORMULA_STARTS) else text
 
 
-def _open_images_names(path: Path) -> dict[str, str]:
-    """Open Images writes codes such as /m/01yrx, and keeps their names in a table of its own."""
-    tables = sorted(path.parent.glob("*class-descriptions*.csv"))
-    return {row[0]: row[1] for each in tables for row in csv.reader(read_text(each).splitlines()) if len(row) == 2}
+def _open_images_names(file: LabelFile) -> dict[str, str]:
+    """Open Images writes codes such as /m/01yrx, and keeps their names in a table of its own. The nearest counts."""
+    folders = [folder for above in file.path.parents[:2] for folder in (above, above / "metadata")]
+    tables = [path for folder in reversed(folders) for path in sorted(folder.glob("[!.]*.csv")) if "class" in path.name]
+    return {
+        cells[0].strip(): cells[1].strip()
+        for path in tables
+        if re.search(r'^"?/\w/', glimpse(path), re.MULTILINE)
+        for _, rows in readings(read_text(path, file.encoding), path)
+        for _, cells in rows
+        if len(cells) == 2
+    }

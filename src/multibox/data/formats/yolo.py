@@ -1,69 +1,75 @@
 """YOLO and Darknet: one text file for each picture, with a class number and fractions on each row."""
 
 import re
-from collections.abc import Sequence
-from math import isfinite
+from collections.abc import Iterator
+from contextlib import suppress
+from math import degrees, isfinite
 from pathlib import Path
 
-from multibox.data.formats.syntax import UnreadableError, enclose, number, read_lines
-from multibox.data.formats.yolo_config import NAME_LISTS, ClassList
+from multibox.data.formats import enclosing, unread
+from multibox.data.formats.label_file import LabelFile, Surroundings, first_lines, may_be_text_labels
+from multibox.data.formats.syntax import UnreadableError, number, numbers
+from multibox.data.formats.yolo_columns import Columns, Row, judge
 from multibox.data.labels import Entry, Labels
 from multibox.errors import DataError
 
-_NOT_LABELS = re.compile(r"(readme|licen[cs]e|requirements|comp\d_).*", re.IGNORECASE)
-_SAMPLED_FILES = 200
+
+def recognises(file: LabelFile) -> bool:
+    return file.around.once(_holds_labels, file.folder) and may_be_text_labels(file.path)
 
 
-def label_files(texts: Sequence[Path]) -> list[Path]:
-    """Of one folder's text files, those that are labels: none, unless some read like labels."""
-    files = [path for path in texts if path.name.lower() not in NAME_LISTS and not _NOT_LABELS.fullmatch(path.name)]
-    sample = files[:: max(1, len(files) // _SAMPLED_FILES)]
-    in_labels_folder = bool(files) and "labels" in [part.lower() for part in files[0].parts[-3:-1]]
-    return files if in_labels_folder or any(map(has_box_row, sample)) else []
+def _holds_labels(around: Surroundings, folder: Path) -> bool:
+    lines = around.once(Surroundings.sample_lines, folder)
+    if unread.format_of_rows(lines):
+        return False
+    if rows := [_fields(line) for line in lines if _is_box_row(line)]:
+        # A class name in place of the number is YOLO only with fractions behind it.
+        return any(number(kind).is_integer() or 0 < max(map(number, rest[:4])) <= 1 for kind, *rest in rows)
+    return "labels" in [part.lower() for part in folder.parts[-2:]]
 
 
-def read(files: Sequence[Path], class_list: ClassList | None) -> Labels:
-    labels = Labels("yolo", files[0].parent, place_word="line", in_fractions=True)
+def has_box_row(path: Path) -> bool:
+    return any(map(_is_box_row, first_lines(path)))
+
+
+def _is_box_row(line: str) -> bool:
+    fields = _fields(line)
+    return len(fields) >= 5 and all(isfinite(number(field)) for field in fields[1:])
+
+
+def read(file: LabelFile, labels: Labels) -> None:
+    lines, path = file.lines, file.path
+    class_list = file.around.once(Surroundings.class_list, file.folder)
     names = class_list.names if class_list else {}
-    labels.declare(names.values())
-    used: set[int] = set()
-    for path in files:
-        try:
-            lines = [(place, line) for place, line in read_lines(path) if not line.startswith("#")]
-        except UnreadableError as error:
-            labels.report(path, "unreadable_labels", str(error))
+    if not labels.in_fractions:  # the folder's first file
+        labels.place_word, labels.in_fractions = "line", True
+        labels.declare(names.values())
+    rows = [(place, _fields(line)) for place, line in lines]
+    if rows and not any(_has_numbers(fields) for _, fields in rows):
+        labels.report(path, "bad_row", "has no row with a class number and a box; skipped")
+        labels.left_out.append(Entry((path.stem,), path))
+        return
+    owner = labels.add_picture(Entry((path.stem,), path))
+    for place, fields in rows:
+        if not _has_numbers(fields):
+            labels.report(path, "bad_row", f"line {place} is text, not a class number and a box; skipped")
             continue
-        boxes, reported = [], len(labels.problems)
-        for place, line in lines:
-            fields = _fields(line)
-            box = _box([number(field) for field in fields[1:]], bool(class_list and class_list.has_keypoints))
-            index = number(fields[0]) if fields else 0.0
-            if box and isfinite(index) and index.is_integer():
-                used.add(int(index))
-                if name := names.get(int(index)) if names else str(int(index)):
-                    boxes.append((name, box, place))
-                else:
-                    labels.report(
-                        path, "unknown_class", f"line {place} has class {index:.0f}, which has no name; dropped"
-                    )
-            elif box and fields[0] in labels.classes:
-                boxes.append((fields[0], box, place))
-            else:
-                labels.report(path, "bad_row", f"line {place} is not a class number and a box or polygon; skipped")
-        if boxes or not lines:
-            owner = labels.add_picture(Entry((path.stem,), path))
-            for name, box, place in boxes:
-                labels.add_box(owner, name, box, place)
-        else:  # nothing but bad rows must not pass for a picture without objects; the first says enough
-            del labels.problems[reported + 1 :]
-    if class_list and used and min(used) > 0 and max(used) == len(names) and len(names) not in names:
-        raise DataError(
-            f"The labels in {labels.origin} use classes {min(used)} to {max(used)}, but {class_list.file} names 0 to "
-            f"{len(names) - 1}. Either they count from 1, or the list lacks a name: add the missing one."
-        )
-    if used and not class_list:
-        labels.report(labels.origin, "no_class_names", "no data.yaml, classes.txt or .names file; classes are numbers")
-    return labels
+        index, values = number(fields[0]), numbers(fields[1:])
+        box = _enclosing_box(values, file, bool(class_list and class_list.has_keypoints)) if values else None
+        if box is None or not (index.is_integer() or fields[0] in labels.classes):
+            labels.leave_out(owner, place, "bad_row", "is not a class number and a box or polygon")
+        elif not index.is_integer():
+            labels.add_box(owner, fields[0], box, place)
+        elif not names:
+            if not labels.classes:
+                message = "no data.yaml, classes.txt or .names file; classes are numbers"
+                labels.report(labels.origin, "no_class_names", message)
+            labels.add_box(owner, str(int(index)), box, place)
+        elif name := names.get(int(index)):
+            labels.add_box(owner, name, box, place)
+        else:
+            file.around.once(_refuse_counting_from_one, file.folder)
+            labels.skip(owner, "", place, "unknown_class", f"has class {index:.0f}, which has no name")
 
 
 def _fields(line: str) -> list[str]:
@@ -71,16 +77,50 @@ def _fields(line: str) -> list[str]:
     return [field for field in (spaced if len(spaced) >= 5 else re.split(r'[\s,"]+', line)) if field]
 
 
-def _box(values: list[float], has_keypoints: bool) -> tuple[float, ...] | None:
-    if len(values) in (4, 5) or (has_keypoints and len(values) > 4):  # a fifth value is a confidence
-        x, y, width, height = values[:4]
-        return x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    return enclose(values[::2], values[1::2]) if len(values) >= 6 and len(values) % 2 == 0 else None
+def _has_numbers(fields: list[str]) -> bool:
+    """A title or a header holds no object."""
+    return bool(fields) and (isfinite(number(fields[0])) or sum(isfinite(number(field)) for field in fields) > 2)
 
 
-def has_box_row(path: Path) -> bool:
-    try:
-        rows = (_fields(line) for _, line in read_lines(path)[:20])
-        return any(len(row) >= 5 and all(isfinite(number(field)) for field in row[1:]) for row in rows)
-    except UnreadableError:
-        return False
+def _enclosing_box(values: list[float], file: LabelFile, has_keypoints: bool) -> enclosing.Box | None:
+    if len(values) < 4:
+        return None
+    x, y, width, height, *extras = values
+    if not extras or has_keypoints:
+        return enclosing.centred(x, y, width, height)
+    columns = file.around.once(_columns)
+    if len(extras) > 1 and columns.polygons:
+        return enclosing.points(columns.outline(values))
+    if not columns.angle or not extras[0]:
+        return enclosing.centred(x, y, width, height)
+    if not (size := file.around.picture_size(file.path)):
+        return None
+    across, down = size
+    turn = degrees(extras[0]) if columns.angle == "radians" else extras[0]
+    box = enclosing.centred(x * across, y * down, width * across, height * down, turn)
+    return enclosing.scaled(box, 1 / across, 1 / down)
+
+
+def _rows(around: Surroundings, folder: Path) -> Iterator[Row]:
+    """A folder's rows once more, for the questions that no single row can answer."""
+    for path in around.texts[folder]:
+        with suppress(UnreadableError):
+            for place, line in LabelFile(path, around).lines:
+                fields = _fields(line)
+                if (values := numbers(fields[1:])) and len(values) >= 4 and isfinite(sum(values)):
+                    yield Row(path, place, number(fields[0]), values)
+
+
+def _columns(around: Surroundings) -> Columns:
+    folders = [folder for folder in list(around.texts) if around.once(_holds_labels, folder)]
+    return judge((row for folder in folders for row in _rows(around, folder)), around.options["yolo_columns"])
+
+
+def _refuse_counting_from_one(around: Surroundings, folder: Path) -> None:
+    class_list = around.once(Surroundings.class_list, folder)
+    used = {int(row.kind) for row in _rows(around, folder) if row.kind.is_integer()}
+    if class_list and used and min(used) > 0 and max(used) == len(class_list.names) not in class_list.names:
+        raise DataError(
+            f"The labels in {folder} use classes {min(used)} to {max(used)}, but {class_list.file} names 0 to "
+            f"{len(class_list.names) - 1}. Either they count from 1, or the list lacks a name: add the missing one."
+        )

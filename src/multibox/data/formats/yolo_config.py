@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from multibox.data.formats.syntax import UnreadableError, read_lines, read_text
+from multibox.data.formats.syntax import UnreadableError, glimpse, read_lines, read_text
 from multibox.data.labels import class_name
 from multibox.data.split_names import exact_split, split_in
 from multibox.errors import DataError
@@ -26,20 +26,18 @@ def is_config(path: Path) -> bool:
     return path.suffix.lower() in (".yaml", ".yml", ".names") or path.name.lower() in NAME_LISTS
 
 
-def read_config(path: Path) -> ClassList | None:
+def read_config(path: Path, encoding: str) -> ClassList | None:
     """The class list in `path`, or None for a YAML file about something else."""
     if path.suffix.lower() not in (".yaml", ".yml"):
-        lines = [line for _, line in read_lines(path) if not line.startswith("# ") and not line.endswith(":")]
+        lines = [line for _, line in read_lines(path, encoding) if not line.startswith("# ") and line[-1] != ":"]
         return ClassList(path, dict(enumerate(map(class_name, lines))))  # a comment or a heading would shift them
-    try:
-        # This loader builds nothing but strings, lists and dicts, so a class called `no` or `1` stays a name.
-        document = yaml.load(read_text(path), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UnreadableError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if "names" not in glimpse(path).lower():
+        return None
+    document = parse_yaml(read_text(path, encoding), path)
     fields = {key.lower(): value for key, value in document.items()} if isinstance(document, dict) else {}
     if "names" not in fields:
         return None
-    names = _names(fields["names"], path)
+    names = class_names(fields["names"], path)
     if isinstance(count := fields.get("nc"), str) and count.isdecimal() and int(count) != len(names):
         raise UnreadableError(f"{path} says nc: {count} but has {len(names)} names. Correct one of the two.")
     base = path.parent / fields["path"] if isinstance(fields.get("path"), str) else path.parent
@@ -51,6 +49,14 @@ def read_config(path: Path) -> ClassList | None:
         if isinstance(written, str) and written and (found := _locate(written, base, path.parent))
     ]
     return ClassList(path, names, "kpt_shape" in fields, tuple(splits))
+
+
+def parse_yaml(text: str, path: Path) -> Any:
+    try:
+        # This loader builds nothing but strings, lists and dicts, so a class called `no` or `1` stays a name.
+        return yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UnreadableError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
 
 
 def nearest(lists: Sequence[ClassList], folder: Path) -> ClassList | None:
@@ -67,7 +73,7 @@ def nearest(lists: Sequence[ClassList], folder: Path) -> ClassList | None:
     return max(closest, key=lambda each: each.has_keypoints, default=None)
 
 
-def _names(value: Any, path: Path) -> dict[int, str]:
+def class_names(value: Any, path: Path) -> dict[int, str]:
     pairs = list(value.items() if isinstance(value, dict) else enumerate(value))
     if isinstance(value, str) or not all(str(key).isdecimal() and isinstance(name, str) for key, name in pairs):
         raise UnreadableError(f"{path}: `names` must be a list of class names, or map each number to a name.")
