@@ -7,6 +7,8 @@ from xml.sax.saxutils import escape
 import numpy as np
 from PIL import Image
 
+from multibox.data.loading import load_dataset
+
 SIZE = (100, 80)
 
 
@@ -59,3 +61,11 @@ def objects_of(dataset, split=None):
 
 def kinds(dataset):
     return sorted(problem.kind for problem in dataset.problems if problem.kind != "rare_class")
+
+
+def load_files(folder, files, save=lambda text: text, **options):
+    """The data set of one picture, a.jpg, and these files."""
+    write_picture(folder / "a.jpg")
+    for name, text in files.items():
+        write(folder / name, save(text))
+    return load_dataset(folder, options)

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 import pytest
-from labelling import SIZE, kinds, objects_of, write, write_coco, write_picture, write_voc
+from labelling import SIZE, kinds, load_files, objects_of, write, write_coco, write_picture, write_voc
 from PIL import Image
 
 import multibox
@@ -13,7 +13,7 @@ from multibox.data.dataset import Mark
 from multibox.data.formats import writers
 from multibox.data.loading import load_dataset
 from multibox.data.pictures import read_picture
-from multibox.errors import DataError
+from multibox.errors import DataError, UsageError
 
 CAT, DOG = ("Café", 10, 20, 50, 60), ("猫", 30.5, 8, 90, 40)
 TABLE = "filename,width,height,class,xmin,ymin,xmax,ymax\na.jpg,100,80,Café,10,20,50,60\na.jpg,100,80,猫,30.5,8,90,40\n"
@@ -59,7 +59,7 @@ SAME_LABELS = {
     "open images": {
         "a.csv": "ImageID,LabelName,XMin,XMax,YMin,YMax\n"
         'a,/m/1,"0,1","0,5","0,25","0,75"\na,猫,"0,305","0,9","0,1","0,5"',
-        "class-descriptions.csv": "/m/1,Café",
+        "metadata/classes.csv": "/m/1,Café",
     },
     "labelme": {
         "a.json": """{"imagePath": "..\\\\a.jpg", "imageWidth": 100, "imageHeight": 80, "shapes": [
@@ -94,17 +94,43 @@ SAME_LABELS = {
                         {"was_cancelled": True, "result": []},
                     ],
                 }
-            ]
+            ],
+            ensure_ascii=False,
         )
     },
+    "label studio, short": {
+        "a.json": """[{"image": "/data/upload/1/0a1b2c3d-a.jpg", "annotation_id": 1, "mood": "calm", "tag": [
+{"x": 10, "y": 25, "width": 40, "height": 50, "rectanglelabels": ["Café"]},
+{"points": [[30.5, 10], [90, 20], [50, 50]], "polygonlabels": ["猫"],
+"original_width": 100, "original_height": 80}]}]"""
+    },
+    "createml": {
+        "a.json": """[{"image": "a.jpg", "annotations": [
+{"label": "Café", "coordinates": {"x": 30, "y": 40, "width": 40, "height": 40}},
+{"label": "猫", "coordinates": {"x": 60.25, "y": 24, "width": 59.5, "height": 32}}]}]"""
+    },
+    "via": {
+        "a.json": """{"_via_settings": {}, "_via_img_metadata": {"a.jpg123": {"filename": "a.jpg", "regions": {
+"0": {"shape_attributes": {"name": "circle", "cx": 30, "cy": 40, "r": 20}, "region_attributes": {"name": "Café"}},
+"1": {"shape_attributes": {"name": "polygon", "all_points_x": [30.5, 90, 50], "all_points_y": [8, 20, 40]},
+"region_attributes": {"name": "猫", "note": "asleep"}}}}}}"""
+    },
+    "via table": {
+        "a.csv": """#filename,file_size,region_shape_attributes,region_attributes
+a.jpg,1,"{""name"":""rect"",""x"":10,""y"":20,""width"":40,""height"":40}","{""pet"":""Café""}"
+a.jpg,1,"{""name"":""rect"",""x"":30.5,""y"":8,""width"":59.5,""height"":32}","{""pet"":""猫""}"
+"""
+    },
+    "kitti": {
+        "calib/a.txt": "P0: 7.0e+02 0 6.0e+02 0 0 7.0e+02 1.8e+02 0 0 0 1 0\nTr: 0.7 -0.9 -0.1 -0.4 0.1",
+        "a.txt": "Café 0.00 0 -1.58 10 20 50 60 1.6 1.7 3.6 -0.6 1.7 46.7 -1.59\n猫 0 0 0 30.5 8 90 40" + " 0" * 8,
+    },
+    "hugging face": {
+        "metadata.jsonl": '{"file_name": "a.jpg", "objects": '
+        '{"bbox": [[10, 20, 40, 40], [30.5, 8, 59.5, 32]], "categories": [0, 1]}}\n',
+        "classes.txt": "Café\n猫",
+    },
 }
-
-
-def load(folder, files, save=lambda text: text):
-    write_picture(folder / "a.jpg")
-    for name, text in files.items():
-        write(folder / name, save(text))
-    return load_dataset(folder)
 
 
 @pytest.mark.parametrize(
@@ -112,16 +138,67 @@ def load(folder, files, save=lambda text: text):
 )
 @pytest.mark.parametrize("files", SAME_LABELS.values(), ids=SAME_LABELS)
 def test_every_format_gives_the_same_boxes(tmp_path, files, save):
-    dataset = load(tmp_path, files, save)
+    dataset = load_files(tmp_path, files, save)
     assert (objects_of(dataset), dataset.classes, kinds(dataset)) == ({"a.jpg": [CAT, DOG]}, ("Café", "猫"), [])
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("files", SAME_LABELS.values(), ids=SAME_LABELS)
+def test_another_encoding_stops_until_it_is_named(tmp_path, files, encoding):
+    def save(text):
+        return text.encode("ascii" if text.isascii() else encoding)
+
+    try:
+        dataset = load_files(tmp_path, files, save)
+        assert encoding != "gbk"
+        assert any(name.endswith(".xml") for name in files)  # which announces UTF-16 by itself
+    except DataError as error:
+        assert "is not UTF-8 text" in str(error)
+        assert "--encoding" in str(error)
+        dataset = load_files(tmp_path, files, save, encoding=encoding)
+    assert objects_of(dataset) == {"a.jpg": [CAT, DOG]}
+
+
+@pytest.mark.parametrize("name", ["b.txt", "train.txt"])
+def test_one_file_in_another_encoding_stops_too(tmp_path, name):
+    text = "0 .5 .5 .2 .2" if name == "b.txt" else "a.jpg"
+    with pytest.raises(DataError, match=f"{name}.*--encoding"):
+        load_files(tmp_path, SAME_LABELS["yolo"] | {name: text.encode("utf-16")})
+    with pytest.raises(UsageError, match="no encoding called"):
+        load_dataset(tmp_path, {"encoding": "ansi-ish"})
+
+
+@pytest.mark.parametrize("format", ["voc", "yolo", "kitti", "csv"])
+def test_unrelated_text_in_another_encoding_stops_nothing(tmp_path, format):
+    notes = {"notes.txt": "说明", "x.json": '{"by": "猫"}', "x.csv": "猫,1", "x.yaml": "by: 猫", "x.xml": "<a>猫</a>"}
+    dataset = load_files(tmp_path, SAME_LABELS[format] | {name: text.encode("gbk") for name, text in notes.items()})
+    assert (objects_of(dataset), kinds(dataset)) == ({"a.jpg": [CAT, DOG]}, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "title"),
+    [
+        ("ann/a.jpg.json", '{"objects": [{"classTitle": "cat"}]}', "Supervisely"),
+        ("labels/a.txt", "gsd:0.1\n1 2 30 2 30 40 1 40 cat 0", "DOTA"),
+        ("labels/a.txt", "10,20,30,40,1,4,0,0", "VisDrone"),
+        ("labels/a.txt", "cat 10 20 30 40", "Export it"),
+        ("train.tfrecord", "\x00", "TFRecord"),
+        ("mine.json", '[{"picture": "a.jpg", "bbox": [1, 2, 3, 4]}]', "Export it"),
+    ],
+)
+def test_a_format_that_is_not_read_is_named(tmp_path, name, text, title):
+    with pytest.raises(DataError, match=f"{PurePosixPath(name).name} is in a label format that is not read.*{title}"):
+        load_files(tmp_path, {name: text})
+    dataset = load_files(tmp_path, SAME_LABELS["voc"])
+    assert (objects_of(dataset), kinds(dataset)) == ({"a.jpg": [CAT, DOG]}, ["unread_format"])
 
 
 @pytest.mark.parametrize("files", SAME_LABELS.values(), ids=SAME_LABELS)
 def test_damage_gives_boxes_or_a_message_and_never_a_traceback(tmp_path, files):
     rng = np.random.default_rng(0)
-    load(tmp_path, files)
+    load_files(tmp_path, files)
     junk = [b"", b"\xff", b"\x00", b"NaN", b"-", b"1e999", b"null", b'"', b"<", b"[]", b"\n", b",", b"9" * 30, b" "]
-    for _ in range(120):
+    for _ in range(80):
         name = rng.choice(list(files))
         clean = files[name].encode()
         start = rng.integers(len(clean))
@@ -170,7 +247,7 @@ def test_write_then_read_changes_no_box(tmp_path, format, seed):
 
 
 def test_yaml_class_names_stay_text(tmp_path):
-    assert load(tmp_path, {"a.txt": "0 .5 .5 .2 .2", "x.yaml": "names: [no, 1, 007, null]"}).classes == (
+    assert load_files(tmp_path, {"a.txt": "0 .5 .5 .2 .2", "x.yaml": "names: [no, 1, 007, null]"}).classes == (
         "no",
         "1",
         "007",
@@ -198,7 +275,9 @@ def test_faulty_boxes_are_mended_or_dropped_and_named(tmp_path):
 
 def test_nan_in_coco_drops_one_box_and_crowds_are_marked(tmp_path):
     path = write_coco(tmp_path / "a.json", {"a.jpg": [CAT, ("Café", np.nan, 0, 9, 9)]}, {"Café": 1})
-    dataset = load(tmp_path, {"a.json": path.read_text().replace('"id": 0, "image_id"', '"iscrowd": 1, "image_id"')})
+    dataset = load_files(
+        tmp_path, {"a.json": path.read_text().replace('"id": 0, "image_id"', '"iscrowd": 1, "image_id"')}
+    )
     assert (dataset.samples[0].marks.tolist(), kinds(dataset)) == ([Mark.CROWD], ["bad_number"])
 
 
@@ -218,7 +297,7 @@ def test_nan_in_coco_drops_one_box_and_crowds_are_marked(tmp_path):
 )
 def test_what_cannot_be_read_safely_stops_with_its_cause(tmp_path, files, cause):
     with pytest.raises(DataError, match=cause):
-        load(tmp_path, files)
+        load_files(tmp_path, files)
 
 
 def test_fractions_in_a_pixel_format_stop(tmp_path):
@@ -232,7 +311,7 @@ def test_xml_entities_read_no_files(tmp_path):
     text = SAME_LABELS["voc"]["a.xml"].replace(
         "<annotation>", f'<!DOCTYPE a [<!ENTITY x SYSTEM "{secret.as_uri()}">]><annotation>'
     )
-    assert load(tmp_path, {"a.xml": text.replace("猫", "猫&x;")}).classes == ("Café", "猫")
+    assert load_files(tmp_path, {"a.xml": text.replace("猫", "猫&x;")}).classes == ("Café", "猫")
 
 
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])

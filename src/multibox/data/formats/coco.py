@@ -209,7 +209,10 @@ def _places(ids: list[Id], path: Path, what: str) -> dict[Id, int]:
     places = {each: place for place, each in enumerate(ids)}
     if len(places) < len(ids):
         repeated = next(each for place, each in enumerate(ids) if places[each] != place)
-        raise DataError(f"{path} gives the {what} id {repeated!r} twice, so its annotations are ambiguous.")
+        raise DataError(
+            f"{path} gives the {what} id {repeated!r} twice, so its annotations are ambiguous. "
+            "Correct it, or choose other labels with --format."
+        )
     return places
 
 

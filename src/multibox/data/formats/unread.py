@@ -39,7 +39,7 @@ _BOX_WORDS = re.compile(
     re.IGNORECASE,
 )
 _LABEL_WORDS = re.compile(r'annotation|"(shapes|images|regions|objects)"|region_shape|rectanglelabels', re.IGNORECASE)
-_NUMBER = r"-?\d+(\.\d+)?(e-?\d+)?"
+_NUMBER = r"-?(\d+(\.\d+)?|\.\d+)(e[-+]?\d+)?"
 _BY_ROW = {
     "DOTA": rf"({_NUMBER} +){{8}}[a-z][\w-]*( +\d)?",
     "VisDrone": r"(-?\d+,){4}[01],\d+,\d,\d,?",

@@ -24,7 +24,7 @@ def _holds_labels(around: Surroundings, folder: Path) -> bool:
         return False
     if rows := [_fields(line) for line in lines if _is_box_row(line)]:
         # A class name in place of the number is YOLO only with fractions behind it.
-        return any(number(kind).is_integer() or 0 < max(map(number, rest[:4])) <= 1 for kind, *rest in rows)
+        return any(number(kind).is_integer() or all(0 < number(each) <= 1 for each in rest) for kind, *rest in rows)
     return "labels" in [part.lower() for part in folder.parts[-2:]]
 
 
