@@ -122,6 +122,18 @@ def test_a_whole_video_is_read_in_order_and_without_a_word(tmp_path, capsys, nam
     assert capsys.readouterr().err == ""
 
 
+def test_timestamps_out_of_order_are_not_taken_for_damage(tmp_path, capsys):
+    with av.open(write_clip(tmp_path / "a.mkv", ticks=SIXTY)) as source, av.open(tmp_path / "b.mp4", "w") as target:
+        track = target.add_stream_from_template(source.streams.video[0])
+        for place, packet in enumerate(each for each in source.demux() if each.size):
+            packet.pts = packet.dts = 33 * place
+            packet.stream = track
+            target.mux(packet)
+    frames = list(expand(tmp_path / "b.mp4"))
+    assert any(one.time > other.time for one, other in pairwise(frames))
+    assert ([frame.number for frame in frames], capsys.readouterr().err) == (list(range(60)), "")
+
+
 @pytest.mark.parametrize("sound", ["aac", "alac"])
 def test_the_sound_goes_on_after_a_damaged_packet(tmp_path, sound):
     clip = write_clip(tmp_path / "a.mov", ticks=SIXTY, sound=sound)

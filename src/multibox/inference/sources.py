@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from copy import copy
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -94,8 +95,10 @@ def expand(sources: Source | Iterable[Source], stride: int = 1, reconnect: float
             yield _detached(source)
 
 
-def _detached(source: PictureSource) -> PictureSource:
+def _detached(source: PictureSource | WebPicture) -> PictureSource | WebPicture:
     """A stream reads ahead, on other threads, while the caller may refill an array or close a picture."""
+    if isinstance(source, WebPicture):
+        return copy(source)  # or a long list of addresses would keep every download
     with suppress(OSError):  # reading it will name the damage
         return source.copy() if isinstance(source, np.ndarray | Image.Image | bytearray) else source
     return source
