@@ -298,6 +298,12 @@ def test_labels_beside_the_pictures_folder_still_mirror_it(tmp_path):
     assert list(boxes_by_path(dataset, tmp_path / "images")) == ["cam2/1.jpg", "cam2/3.jpg"]
 
 
+def test_the_namesake_of_an_orphan_label_is_not_taken_for_a_background(tmp_path):
+    yolo(tmp_path, "cam1", 1), yolo(tmp_path, "cam2", 1), yolo(tmp_path, "cam1", 2, row=None)
+    write(tmp_path / "labels/cam2/2.txt", DOG_ROW)
+    assert kinds(load_dataset(tmp_path)) == ["missing_picture", "no_labels"]
+
+
 def test_an_orphan_row_never_lands_on_a_namesake(tmp_path):
     for name in ("cam1/1.jpg", "cam1/2.jpg", "cam2/1.jpg"):
         write_picture(tmp_path / "images" / name)

@@ -26,15 +26,7 @@ class Layout:
         below = {folder: _below(folder, roots) for folder in picture_folders | label_folders}
         splits = splits_of_folders(set(below.values()))
         self._folder_splits = {folder: splits[path] for folder, path in below.items()}
-        files = defaultdict(list)
-        for source in sources:
-            if any(entry.file is source.origin for entry in source.entries[:1]):
-                files[source.origin.parent].append(source.origin)
-        self._file_splits = {
-            file: splits_among([each.stem for each in beside]).get(file.stem)
-            for beside in files.values()
-            for file in beside
-        }
+        self._file_splits = _splits_of_files(sources)
 
         if len(roots) == 1:  # pictures found beside the root mirror the folders above it too
             depth = min((_shared(Path(each), roots[0]) for each in picture_folders), default=0)
@@ -88,6 +80,7 @@ class Layout:
         taken = {path for found in matches for path in found}
 
         def is_free(path: Path, entry: Entry, home: Place) -> bool:
+            """Labels may reach into a subfolder that has none of its own, and sideways only if nothing mirrors them."""
             there = self.place_of(path)
             if self.split_of(entry.file) and self.split_of(path) not in (None, self.split_of(entry.file)):
                 return False
@@ -122,6 +115,16 @@ class Layout:
 
 def _all_entries(source: Labels) -> list[Entry]:
     return source.entries + source.left_out
+
+
+def _splits_of_files(sources: Sequence[Labels]) -> dict[Path, str | None]:
+    """Every file that labels many pictures, with the split that its name gives."""
+    files = [each.origin for each in sources if any(entry.file == each.origin for entry in _all_entries(each)[:1])]
+    stems = defaultdict(list)
+    for file in files:
+        stems[file.parent].append(file.stem)
+    splits = {folder: splits_among(beside) for folder, beside in stems.items()}
+    return {file: splits[file.parent].get(file.stem) for file in files}
 
 
 def _below(folder: str, roots: Sequence[Path]) -> Folders:

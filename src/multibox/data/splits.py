@@ -50,6 +50,7 @@ def assign(
 def merged(parts: Sequence[dict[str, list[Sample]]]) -> dict[str, list[Sample]]:
     """The splits of several folders as one data set's. Whatever would train in a folder alone still trains."""
     splits: dict[str, list[Sample]] = defaultdict(list)
+    parts = sorted(parts, key=lambda part: EVERYTHING in part)  # a checkpoint's fingerprint depends on this order
     trained = [training_split_name(part) for part in parts]
     mixed = len(set(trained) - {None}) > 1 or (EVERYTHING in trained and any(set(p) != {EVERYTHING} for p in parts))
     has_trainval = any({"train", "trainval"} <= set(part) for part in parts)
