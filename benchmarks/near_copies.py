@@ -2,7 +2,7 @@
 
 python benchmarks/near_copies.py [--folder DIR]
 
-It draws 50,000 photos (about 11 GB): 60% at 640x480, 30% at 1280x960 and 10% at 2048x1536. With --folder they are kept
+It draws 50,000 photos (about 7 GB): 60% at 640x480, 30% at 1280x960 and 10% at 2048x1536. With --folder they are kept
 for the next run. The copies are smaller and saved again, and their names give nothing away.
 """
 
@@ -70,15 +70,17 @@ def data_set(root, count, with_validation):
 
 
 def timed(*command):
-    start = time.perf_counter()
+    start, used = time.perf_counter(), sum(os.times()[2:4])
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(done.stderr)
-    return time.perf_counter() - start, done.stdout
+    return f"{time.perf_counter() - start:.1f} | {sum(os.times()[2:4]) - used:.1f}", done.stdout
 
 
 def main(root, checked, trained):
-    print("| Command | Pictures | GB | Validation | Seconds | Copies found |\n|---|---|---|---|---|---|")
+    print(
+        "| Command | Pictures | GB | Validation | Seconds | CPU seconds | Copies found |\n|---|---|---|---|---|---|---|"
+    )
     for command, counts in (("check", checked), ("train, to the first step", trained)):
         for count, given in ((count, given) for count in counts for given in (True, False)):
             data, found = data_set(root, count, given), "-"
@@ -91,7 +93,7 @@ def main(root, checked, trained):
                 with tempfile.TemporaryDirectory() as out:
                     seconds, _ = timed(sys.executable, "-c", FIRST_STEP, "train", data, "--out", out, "--minutes", "30")
             gigabytes = sum(path.stat().st_size for path in data.rglob("*.jpg")) / 1e9
-            cells = command, f"{count:,}", f"{gigabytes:.1f}", "given" if given else "cut", f"{seconds:.1f}", found
+            cells = command, f"{count:,}", f"{gigabytes:.1f}", "given" if given else "cut", seconds, found
             print(f"| {' | '.join(cells)} |", flush=True)
 
 
