@@ -127,7 +127,7 @@ a.jpg,1,"{""name"":""rect"",""x"":30.5,""y"":8,""width"":59.5,""height"":32}","{
     },
     "hugging face": {
         "metadata.jsonl": '{"file_name": "a.jpg", "objects": '
-        '{"bbox": [[10, 20, 40, 40], [30.5, 8, 59.5, 32]], "categories": [0, 1]}}\n',
+        '{"bbox": [[10, 20, 40, 40], [30.5, 8, 59.5, 32]], "categories": ["0", 1.0]}}\n',
         "classes.txt": "Café\n猫",
     },
 }

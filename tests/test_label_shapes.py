@@ -118,6 +118,7 @@ B_IS_UNUSABLE = {
     "voc with only NaN": {"a.xml": voc(VOC_BOX), "b.xml": voc(VOC_BOX.replace("10", "nan"))},
     "damaged voc": {"a.xml": voc(VOC_BOX), "b.xml": voc(VOC_BOX)[:-9]},
     "yolo": {"a.txt": "0 .3 .5 .4 .5", "b.txt": "0 .3 .5 .4 .5\n0 .3 .5", "classes.txt": "cat"},
+    "yolo zeroed by a crash": {"a.txt": "0 .3 .5 .4 .5", "b.txt": "\0" * 40, "classes.txt": "cat"},
     "kitti": {"a.txt": KITTI_BOX, "b.txt": KITTI_BOX + "cat 0 0"},
     "csv": {"x.csv": "file,class,x1,y1,x2,y2\nb.jpg,cat,1,2,30,40\nb.jpg,cat,1,2,x,40\na.jpg,cat,10,20,50,60"},
     "cvat": cvat(b=CVAT_BOX + '<polygon label="cat" points="1,2;3"/>', a=CVAT_BOX),
@@ -176,6 +177,15 @@ def test_cvat_tracks_label_every_frame(tmp_path):
     ]
 
 
+def test_label_studio_s_short_export_counts_a_task_once_and_no_unlabelled_one(tmp_path):
+    region = STUDIO_BOX | {"original_width": 100, "original_height": 80}
+    first, second = ({"id": 1, "image": "a.jpg", "annotation_id": 5, "tag": [region | {"x": x}]} for x in (30, 10))
+    write_picture(tmp_path / "b.jpg")
+    files = {"x.json": json.dumps([{"id": 2, "image": "b.jpg"}, first, second])}
+    dataset = load_files(tmp_path, files, unlabelled="background")
+    assert (objects_of(dataset), kinds(dataset)) == ({"a.jpg": [BOX]}, ["unlabelled_task"])
+
+
 def test_via_asks_which_attribute_is_the_class(tmp_path):
     files = via((RECT, {"pet": "cat", "mood": "calm"}))
     with pytest.raises(DataError, match=r"'pet', 'mood'.*--class-attribute"):
@@ -219,6 +229,7 @@ def test_long_yolo_rows_are_judged_together(tmp_path, rows, first_box):
     ("row", "readings"),
     [
         (".5 .5 .5 .1 90", {"degrees": [46, 15, 54, 65], "box": [25, 36, 75, 44]}),
+        (".5 .5 .5 .1 90 .8", {"degrees": [46, 15, 54, 65]}),
         (".4 .4 .6 .4 .5 .5", {"polygon": [40, 32, 60, 40], "box": [10, 16, 70, 48]}),
     ],
 )

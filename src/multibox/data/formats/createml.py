@@ -10,8 +10,8 @@ from multibox.data.pairing import stem_key
 
 
 class Annotation(msgspec.Struct):
-    label: str | int = ""
-    coordinates: dict[str, float | None] = {}
+    label: str | int | None = None
+    coordinates: dict[str, float | str | None] = {}
 
 
 class Picture(msgspec.Struct):
@@ -42,7 +42,8 @@ def read(file: LabelFile, labels: Labels) -> None:
         owner = labels.add_picture(Entry((_name(picture),), file.path))
         for place, each in enumerate(picture.annotations or picture.annotation, 1):
             values = numbers(str(each.coordinates.get(key)) for key in ("x", "y", "width", "height"))
-            labels.add_box(owner, str(each.label), values and enclosing.centred(*values), place)
+            name = "" if each.label is None else str(each.label)
+            labels.add_box(owner, name, values and enclosing.centred(*values), place)
 
 
 def _pictures(file: LabelFile) -> list[Picture]:

@@ -8,7 +8,7 @@ import msgspec
 
 from multibox.data.dataset import Mark
 from multibox.data.formats.label_file import LabelFile, Surroundings
-from multibox.data.formats.syntax import UnreadableError, decode, glimpse, numbers, parse_json, read_text
+from multibox.data.formats.syntax import UnreadableError, decode, glimpse, number, numbers, parse_json, read_text
 from multibox.data.formats.yolo_config import class_names, parse_yaml
 from multibox.data.labels import Entry, Labels
 
@@ -56,7 +56,8 @@ def _row(line: str, place: int, path: Path) -> tuple[str, list[dict[str, Any]]]:
 
 
 def _class_of(record: dict[str, Any]) -> int | str:
-    return next((record[key] for key in _CLASS_KEYS if isinstance(record.get(key), int | str)), "")
+    text = next((str(record[key]) for key in _CLASS_KEYS if isinstance(record.get(key), int | float | str)), "")
+    return int(number(text)) if number(text).is_integer() else text
 
 
 def _names(file: LabelFile) -> dict[int, str]:

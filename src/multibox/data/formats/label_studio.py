@@ -61,25 +61,26 @@ def recognises(file: LabelFile) -> bool:
 
 
 def _is_full(task: msgspec.Raw) -> bool:
-    return all(re.search(key, memoryview(task)) for key in (b'"annotations"', b'"data"'))
+    return all(re.search(key, memoryview(task)) for key in (rb'"annotations"\s*:', rb'"data"\s*:'))
 
 
 def read(file: LabelFile, labels: Labels) -> None:
     top = file.json
     assert isinstance(top, list)
     labels.place_word, labels.in_fractions = "task", True
-    tasks = {}  # JSON-MIN has a record for each person who labelled a picture, of which the last counts
+    read_task = _full_task if _is_full(top[0]) else _short_task
+    tasks = {}  # JSON-MIN has a record for each person who labelled a task, of which the last counts
     for place, raw in enumerate(top, 1):
-        data, regions = (_full_task if _is_full(top[0]) else _short_task)(raw, file.path, f"fields in task {place}")
-        names = _picture_names(data)
-        if regions is not None or names not in tasks:
-            tasks[names] = place, regions
-    for names, (place, regions) in tasks.items():
+        data, regions = read_task(raw, file.path, f"fields in task {place}")
+        key = _picture_name(data), str(data.get("id", place))
+        if regions is not None or key not in tasks:
+            tasks[key] = place, regions
+    for (name, _), (place, regions) in tasks.items():
         if regions is None:
             labels.report(file.path, "unlabelled_task", f"task {place} was cancelled or never labelled; left out")
-            labels.left_out.append(Entry(names, file.path))
+            labels.left_out.append(Entry((name,), file.path))
         else:
-            _add(Entry(names, file.path), regions, place, labels)
+            _add(Entry((name,), file.path), regions, place, labels)
 
 
 def _full_task(raw: msgspec.Raw, path: Path, what: str) -> tuple[Fields, list[Fields] | None]:
@@ -134,11 +135,10 @@ def _class_of(region: Fields) -> str:
     return next((str(name) for names in lists for name in names), "")
 
 
-def _picture_names(data: Fields) -> tuple[str, ...]:
+def _picture_name(data: Fields) -> str:
     texts = [value for value in data.values() if isinstance(value, str)]
     addresses = [unquote(text.rpartition("?d=")[2].partition("?")[0]) for text in texts]
-    address = next((each for each in addresses if Path(each).suffix.lower() in SUFFIXES), "".join(addresses[:1]))
-    return address, re.sub("^[0-9a-f]{8}-", "", Path(address).name)  # uploads get a hash before their name
+    return next((each for each in addresses if Path(each).suffix.lower() in SUFFIXES), "".join(addresses[:1]))
 
 
 def _fractions(shape: Shape, size_wh: tuple[float, float]) -> enclosing.Box | None:

@@ -41,7 +41,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 def _decoded(content: bytes, path: Path, encoding: str | None) -> str:
     try:
         text = content.decode("ascii" if _is_plain(content) else encoding or "utf-8")
-        if "\0" not in text[:2]:  # as in UTF-16 without its mark, which passes for UTF-8
+        if "\0" not in text[:16].rstrip("\0"):  # as in UTF-16 without its mark, which passes for UTF-8
             return text.removeprefix("\ufeff")
     except UnicodeError:
         pass

@@ -144,8 +144,8 @@ def _is_box_with_extras(values: list[float]) -> bool:
     x, y, width, height, *extras = values
     if min(width, height) <= 0 or not _in_picture(enclosing.centred(x, y, width, height)):
         return False
-    if len(extras) == 2 and any(a.is_integer() and 0 <= b <= 1 for a, b in (extras, extras[::-1])):
-        return True  # a track id and a confidence
+    if len(extras) == 2 and 0 <= extras[0] <= 1 and extras[1].is_integer():
+        return True  # a confidence and a track id
 
     def are_keypoints(flat: list[float], step: int) -> bool:
         if not flat or len(flat) % step or (step == 3 and not all(0 <= flag <= 2 for flag in flat[2::3])):
