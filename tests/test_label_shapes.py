@@ -121,6 +121,10 @@ B_IS_UNUSABLE = {
     "yolo zeroed by a crash": {"a.txt": "0 .3 .5 .4 .5", "b.txt": "\0" * 40, "classes.txt": "cat"},
     "kitti": {"a.txt": KITTI_BOX, "b.txt": KITTI_BOX + "cat 0 0"},
     "csv": {"x.csv": "file,class,x1,y1,x2,y2\nb.jpg,cat,1,2,30,40\nb.jpg,cat,1,2,x,40\na.jpg,cat,10,20,50,60"},
+    "via table": {
+        "x.csv": "filename\tregion_shape_attributes\tregion_attributes\nb.jpg\t\t{}\n"
+        f'a.jpg\t{json.dumps(RECT)}\t{{"label": "cat"}}'
+    },
     "cvat": cvat(b=CVAT_BOX + '<polygon label="cat" points="1,2;3"/>', a=CVAT_BOX),
     "a point for an object": {
         "a.json": labelme(LABELME_BOX),

@@ -58,13 +58,13 @@ def recognises_table(file: LabelFile) -> bool:
 def read_table(file: LabelFile, labels: Labels) -> None:
     labels.place_word = "line"
     regions: Regions = {}
-    for line, (picture, *cells) in _rows(file):
+    for line, (picture, outline, fields) in _rows(file):
         listed = regions.setdefault(picture.strip(), [])
         try:
-            shape, attributes = (msgspec.json.decode(cell.strip() or "{}", type=dict[str, Any]) for cell in cells)
+            shape, attributes = (msgspec.json.decode(cell, type=dict[str, Any]) for cell in (outline, fields or "{}"))
         except (ValueError, RecursionError):
             shape, attributes = {"name": "damaged"}, {}
-        if shape:
+        if shape:  # a picture without regions has a row with {}
             listed.append((line, Region(shape, attributes)))
     _add(regions, file, labels)
 
