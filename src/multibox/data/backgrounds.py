@@ -45,14 +45,13 @@ def possible_backgrounds(part: Joined) -> dict[Path, Sample]:
 
     # A picture may well have objects if it lies beside a labelled twin, or a label file of its name was reported.
     doubtful = {(part.layout.place_of(path), stem_key(path.name)) for path in part.spoken_for}
-    unread = {stem_key(Path(each.file).stem) for each in found.problems if each.kind == "unreadable_labels"}
     paired = {id(each.entry) for each in part.labelled}
     orphans = {stem_key(entry.names[0]) for each in found.sources for entry in each.entries if id(entry) not in paired}
     yolo_folders = _yolo_folders(part, others) if mode == "auto" else set()
     samples = {}
     for path in (path for path in others if path not in derived):
         stem = stem_key(path.name)
-        if stem in unread or (part.layout.place_of(path), stem) in doubtful:
+        if (part.layout.place_of(path), stem) in doubtful:
             found.problems.append(Problem(str(path), "no_labels", _NO_LABELS))
         elif mode == "background" or (folder_of(path) in yolo_folders and stem not in orphans):
             nothing = np.empty((0, 4)), np.empty(0, np.int64), np.empty(0, np.int8), np.empty(0)
