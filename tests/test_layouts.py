@@ -304,6 +304,12 @@ def test_the_namesake_of_an_orphan_label_is_not_taken_for_a_background(tmp_path)
     assert kinds(load_dataset(tmp_path)) == ["missing_picture", "no_labels"]
 
 
+def test_a_cameras_original_beside_the_labelled_picture_is_only_reported(tmp_path):
+    yolo(tmp_path, "", "a"), write(tmp_path / "images/a.dng", "raw")
+    dataset = load_dataset(tmp_path)
+    assert (objects_of(dataset), kinds(dataset)) == ({"a.jpg": [CAT]}, ["no_labels"])
+
+
 def test_an_orphan_row_never_lands_on_a_namesake(tmp_path):
     for name in ("cam1/1.jpg", "cam1/2.jpg", "cam2/1.jpg"):
         write_picture(tmp_path / "images" / name)

@@ -82,7 +82,7 @@ def test_a_full_cache_drops_what_has_not_been_opened_for_a_day(pack, cache, monk
 
 def test_names_in_another_encoding_need_it_named(pack):
     path = pack("XX.jpg", "XX.xml")
-    write(path, path.read_bytes().replace(b"XX.", "猫.".encode("gbk")))
+    write(path, path.read_bytes().replace(b"XX.", "狗.".encode("gbk")))
     with pytest.raises(DataError, match="--encoding"):
         load_dataset(path)
-    assert list(objects_of(load_dataset(path, {"encoding": "gbk"}))) == ["猫.jpg"]
+    assert list(objects_of(load_dataset(path, {"encoding": "gbk"}))) == ["狗.jpg"]

@@ -13,6 +13,8 @@ from multibox.data.folders import visible_files
 from multibox.data.pictures import SUFFIXES
 from multibox.data.split_names import PICTURE_WORDS, innermost_split, split_in
 
+# What labelling tools open. A raw or HEIC file of the same name is the camera's original.
+_LABELLED_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp"})
 # Label Studio puts a hash before an uploaded file's name. A date is not one.
 _UPLOAD_PREFIX = re.compile(r"(?!(19|20)\d\d[01]\d[0-3]\d)[0-9a-f]{8}(-|__)")
 
@@ -90,6 +92,7 @@ class PictureIndex:
                 votes[path],
                 path.name in written or path.stem in written,
                 path.name in written,
+                path.suffix.lower() in _LABELLED_SUFFIXES,
                 path.parent == label_file.parent,
                 path.parent.name.lower() in PICTURE_WORDS,
                 -len(path.parts),
