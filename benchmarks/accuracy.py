@@ -32,7 +32,7 @@ from multibox.data.splits import named_split
 from multibox.evaluation.scores import score_results
 from multibox.machine import usable_cores
 from multibox.network.lite_mobilenet import IMAGENET_SOURCE
-from multibox.workflows.evaluate import tabulate
+from multibox.runs.scoring import tabulate
 
 
 def run_multibox(folder, classes, options):

@@ -30,11 +30,11 @@ from multibox.machine import usable_cores
 from multibox.network.devices import fastest_precision
 from multibox.network.presets import preset
 from multibox.network.ssd import SSD
+from multibox.runs.start import build_trainer
 from multibox.training.acceleration import fastest_convolutions
-from multibox.training.batches import Batches
-from multibox.training.feeding import feed
+from multibox.training.input.batches import Batches
+from multibox.training.input.feeding import feed
 from multibox.training.recipe import RECIPES
-from multibox.training.trainer import Trainer
 
 
 def accuracy(options, scratch):
@@ -90,7 +90,7 @@ def training_speeds(samples, classes, device, options):
     theirs = pictures_a_second(peer_step, iter(loader), options)
     recipe = replace(RECIPES["ssd300"], batch=options.batch, cache_megabytes=0, workers=workers)
     model = SSD(preset("ssd300", classes))
-    trainer = Trainer(model, replace(recipe, solver=replace(recipe.solver, rate=1e-9)), device)
+    trainer = build_trainer(model, replace(recipe, solver=replace(recipe.solver, rate=1e-9)), device)
     orders = ((number, False) for number in count())
     with closing(feed(Batches(samples, model.spec.input, recipe), orders, device)) as stream:
         return theirs, pictures_a_second(lambda batch: trainer.step([batch], 0), stream, options)

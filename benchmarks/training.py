@@ -17,16 +17,16 @@ from multibox.data.loading import load_dataset
 from multibox.data.pictures import read_picture
 from multibox.network.presets import preset
 from multibox.network.ssd import SSD
+from multibox.runs.start import build_trainer
 from multibox.training.acceleration import reusing_memory
 from multibox.training.augmentation import Augmenter, Example
-from multibox.training.batches import Batches
+from multibox.training.input.batches import Batches
 from multibox.training.recipe import RECIPES
-from multibox.training.trainer import Trainer
 
 
 def step_speeds(dataset, ours, theirs, batch_size):
     recipe, model = replace(RECIPES[ours], batch=batch_size), SSD(preset(ours, dataset.classes), pretrained=True)
-    trainer = Trainer(model, recipe, torch.device("cpu"))
+    trainer = build_trainer(model, recipe, torch.device("cpu"))
     batch = Batches(dataset.samples, model.spec.input, recipe).batch(0)
 
     peer = common.TORCHVISION[theirs](weights=None, weights_backbone=None, num_classes=len(dataset.classes) + 1)

@@ -95,10 +95,10 @@ def photo(shapes):
 @pytest.fixture
 def without_export(monkeypatch):
     """Exporting takes longer than these short runs, and has tests of its own."""
+    from multibox.exchange import onnx_export
     from multibox.network.storage import save_weights
-    from multibox.workflows import run_folder
 
-    monkeypatch.setattr(run_folder, "save_model", lambda model, out: save_weights(model, out / "model.safetensors"))
+    monkeypatch.setattr(onnx_export, "save_model", lambda model, out: save_weights(model, out / "model.safetensors"))
 
 
 def weights(folder):

@@ -5,11 +5,11 @@ import pytest
 from msgspec.structs import replace
 
 from multibox.geometry.boxes import area, iou, sizes_wh
+from multibox.runs.settings import gather, resolve
 from multibox.spec import Input
 from multibox.training.augmentation import Augmenter, Example
-from multibox.training.colour import distort
-from multibox.training.configuration import gather, resolve
-from multibox.training.framing import original_window
+from multibox.training.input.colour import distort
+from multibox.training.input.framing import original_window
 from multibox.training.recipe import RECIPES, UNCHANGED, Augmentation, Colour
 
 NO_COLOUR = Colour(probability=0)

@@ -12,8 +12,8 @@ from media import write_clip
 
 from multibox.cli.app import app
 from multibox.data.pictures import read_picture
-from multibox.training.configuration import gather
-from multibox.workflows import run_folder
+from multibox.exchange import onnx_export
+from multibox.runs.settings import gather
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -44,7 +44,7 @@ def users_folder(run, few_shapes, photo, tmp_path, monkeypatch):
         for name in ("model.onnx", "model.safetensors"):
             shutil.copy(run / name, folder)
 
-    monkeypatch.setattr(run_folder, "save_model", leave_model)
+    monkeypatch.setattr(onnx_export, "save_model", leave_model)
 
 
 @pytest.mark.parametrize(

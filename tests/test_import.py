@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -146,6 +147,15 @@ def test_the_vgg_ports_are_pure_renamings(vgg, keys):
     )
     assert (model.spec.classes[0], model.spec.default_boxes.clip) == ("aeroplane", "centre_size")
     assert model.spec.default_boxes.sizes[0] == 30
+
+
+@pytest.mark.parametrize(("keys", "first_size"), [(AMDEGROOT, 21), (LUFFICC, 30)])
+def test_with_other_classes_than_vocs_amdegroot_has_cocos_box_sizes(vgg, keys, first_size):
+    state = {
+        key: each[: len(each) // 7] if "classification_head" in key else each for key, each in vgg.state_dict().items()
+    }
+    source = SimpleNamespace(state_dict=lambda: state)
+    assert convert(renamed(source, keys), "a.pth", ["cat", "dog"]).spec.default_boxes.sizes[0] == first_size
 
 
 def test_lufficcs_ssd512_with_cocos_classes():

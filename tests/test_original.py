@@ -16,8 +16,8 @@ from multibox.network.layers import L2Norm
 from multibox.network.presets import preset
 from multibox.network.ssd import SSD
 from multibox.network.vgg import VGG
+from multibox.runs.settings import gather, resolve
 from multibox.spec import Coding
-from multibox.training.configuration import gather, resolve
 from multibox.training.losses import MultiBoxLoss, hard_negatives
 from multibox.training.matching import labels_of, match_by_overlap
 from multibox.training.recipe import RECIPES, Solver

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 import multibox
 from multibox.geometry.boxes import iou
+from multibox.inference.loading import PACKAGED_FOLDER
 from multibox.network.presets import VOC_CLASSES
 from multibox.network.storage import load_weights
-from multibox.workflows.models import PACKAGED_FOLDER
 
 PORTRAIT = Path(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
 

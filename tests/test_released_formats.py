@@ -9,8 +9,8 @@ import pytest
 
 import multibox
 from multibox.network.storage import read_tensors
+from multibox.runs.folder import load_network
 from multibox.spec import FORMAT_VERSION
-from multibox.workflows.networks import load_network
 
 DESIGNS = ("mobile", "ssd300", "ssd512", "ssdlite320")
 

@@ -15,9 +15,9 @@ import multibox
 from multibox.data.loading import load_dataset
 from multibox.network.presets import preset
 from multibox.network.storage import read_tensors
-from multibox.training.batches import Batches
+from multibox.training.distributed import ProcessGroup
+from multibox.training.input.batches import Batches
 from multibox.training.recipe import Recipe
-from multibox.training.team import Team
 
 SCRIPTS = Path(__file__).parent / "scripts"
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="These fork, and name the loopback interface")
@@ -26,9 +26,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="These fork, and
 def torchrun(*arguments):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    team = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    group = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    return python("-m", "torch.distributed.run", *team, *arguments, env=environment, timeout=120)
+    return python("-m", "torch.distributed.run", *group, *arguments, env=environment, timeout=120)
 
 
 def columns(folder, *names):
@@ -44,9 +44,9 @@ def test_ten_kills_change_no_weight(few_shapes, tmp_path):
 
 
 def test_two_processes_get_the_gradient_of_the_joined_batch(few_shapes, tmp_path):
-    done = torchrun(SCRIPTS / "team_gradient.py", few_shapes, tmp_path)
+    done = torchrun(SCRIPTS / "group_gradient.py", few_shapes, tmp_path)
     assert done.status == 0, done.err
-    expected = runpy.run_path(SCRIPTS / "team_gradient.py")["gradients"](few_shapes)
+    expected = runpy.run_path(SCRIPTS / "group_gradient.py")["gradients"](few_shapes)
     assert expected["backbone.conv_stem.weight"].norm() > 1e-3
     floor = 1e-5 * max(each.norm() for each in expected.values())
     for rank in range(2):
@@ -55,7 +55,7 @@ def test_two_processes_get_the_gradient_of_the_joined_batch(few_shapes, tmp_path
         assert all((found[name] - each).norm() < 1e-2 * each.norm() + floor for name, each in expected.items())
 
 
-def test_a_team_restarts_ends_together_and_scores_each_picture_once(few_shapes, tmp_path):
+def test_a_process_group_restarts_ends_together_and_scores_each_picture_once(few_shapes, tmp_path):
     options = ["--out", tmp_path / "run", "--minutes", 100, "--size", 64, "--device", "cpu"]
     settings = ["--set", "recipe.pretrained=false", "--set", "recipe.batch=4"]
     done = torchrun(
@@ -78,4 +78,4 @@ def test_the_processes_share_each_batch_out(few_shapes):
     arguments = load_dataset(few_shapes).samples, preset("ssd300").input, Recipe(batch=7)
     whole = Batches(*arguments).batch(2)
     for rank in range(3):
-        assert torch.equal(Batches(*arguments, Team(rank, 3)).batch(2).pixels, whole.pixels[rank::3])
+        assert torch.equal(Batches(*arguments, ProcessGroup(rank, 3)).batch(2).pixels, whole.pixels[rank::3])

@@ -7,12 +7,14 @@ from msgspec.structs import replace
 import multibox
 from multibox.data.loading import load_dataset
 from multibox.data.pictures import read_picture
-from multibox.data.sizing import choose_crop, choose_input
+from multibox.data.summary import DataSummary
 from multibox.geometry.boxes import area, from_centres, iou
 from multibox.inference.selection import Selected
 from multibox.inference.tiling import merge, tile_grid
-from multibox.network.presets import preset
-from multibox.training.batches import Batches
+from multibox.runs.plan import plan_model
+from multibox.runs.rules import Hardware
+from multibox.runs.settings import resolve
+from multibox.training.input.batches import Batches
 from multibox.training.recipe import RECIPES
 
 
@@ -60,6 +62,11 @@ def test_tiles_find_what_shrinking_loses(run, detector, shapes, tmp_path, comman
     assert "--tile" not in command("predict", run, samples[0].path).err
 
 
+def input_and_crop(samples):
+    settings = plan_model(resolve({"recipe": {"minutes": 5}}), DataSummary.of(["dot"], samples), Hardware()).settings
+    return settings.spec.input, settings.recipe.augmentation.crop
+
+
 def specks(folder, size, side):
     for number in range(3):
         objects = [("speck", x, 100 * number, x + side, 100 * number + side) for x in (10, 200)]
@@ -76,15 +83,13 @@ def specks(folder, size, side):
     ],
 )
 def test_the_input_follows_the_objects(tmp_path, size, side, expected):
-    samples = specks(tmp_path, size, side)
-    target = choose_input(preset("mobile").input, samples, 5)
-    crop = choose_crop(target, samples, 5)
+    target, crop = input_and_crop(specks(tmp_path, size, side))
     assert (target.size_wh, crop is not None, target.tiled) == expected
 
 
 def test_crops_show_objects_at_the_scale_of_the_tiles(tmp_path):
     samples, recipe = specks(tmp_path, (3000, 2000), 24), RECIPES["mobile"]
-    target, crop = choose_input(preset("mobile").input, samples, 5), (352, 320)
+    target, crop = input_and_crop(samples)[0], (352, 320)
     batch = Batches(
         samples, target, replace(recipe, augmentation=replace(recipe.augmentation, crop=crop, focus=1, zoom=(1, 1)))
     ).batch(0)

@@ -20,16 +20,13 @@ from multibox.errors import DataError, ModelError, UsageError
 from multibox.network.presets import preset
 from multibox.network.ssd import SSD
 from multibox.network.storage import load_weights, read_tensors
+from multibox.runs.start import build_trainer
 from multibox.training import loop
-from multibox.training.batches import Batches
 from multibox.training.budget import Budget
-from multibox.training.configuration import gather, resolve
-from multibox.training.feeding import from_processes, from_threads
-from multibox.training.planning import fit_batch
+from multibox.training.input.batches import Batches
+from multibox.training.input.feeding import from_processes, from_threads
 from multibox.training.recipe import RECIPES, Recipe, Solver
-from multibox.training.team import ALONE
 from multibox.training.trainer import Trainer
-from multibox.workflows.train_setup import fit_to_data, settle_recipe
 
 
 def before_step(monkeypatch, action):
@@ -97,7 +94,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(few_shapes, tmp_path, monkeypatch
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space.*checkpoint\.safetensors"):
         patch.setattr(loop, "_LEAST_SECONDS_TO_CHECKPOINT", 0)
         before_step(patch, lambda trainer: trainer.steps == 3 and patch.setattr("os.fsync", full))
         multibox.train(few_shapes, tmp_path, **QUICK)
@@ -131,9 +128,10 @@ def test_the_steps_meant_for_a_gpu_learn_as_the_plain_one_does(few_shapes, monke
     model, plain = SSD(preset("mobile", CLASSES, (64, 64))), replace(RECIPES["mobile"], precision="float32", batch=4)
     plain = replace(plain, frozen_norms=False, frozen_stride=0, solver=Solver("sgd", rate=1e-6))
     batch = Batches(load_dataset(few_shapes).samples, model.spec.input, plain).batch(0)
-    trainers = [Trainer(model, each, torch.device("cpu")) for each in (plain, replace(plain, **setting))]
+    trainers = [build_trainer(model, each, torch.device("cpu")) for each in (plain, replace(plain, **setting))]
     if "compile" in setting:
-        trainers[1].compile()
+        trainers[1].compile(batch)
+        assert "forward" in vars(trainers[1]._live)
     for _ in range(12):  # float16 begins at a scale that overflows
         assert (losses := trainers[1].step([batch], 0.5))
     assert losses == pytest.approx(trainers[0].step([batch], 0.5), rel=0.2)
@@ -220,43 +218,6 @@ def test_a_time_budget_keeps_time_back_for_finishing(monkeypatch):
     budget.set_up_seconds, budget.finishing_seconds = 10, 10
     monkeypatch.setattr("time.monotonic", lambda: 1030)
     assert (budget.progress(5), budget.seconds_left(5)) == (0.5, 30)
-
-
-def test_a_short_budget_shrinks_the_batch():
-    recipe = Recipe(batch=32, min_steps=1000, min_batch=2)
-    assert [fit_batch(recipe, pictures).batch for pictures in (10**6, 9000, 10)] == [32, 8, 2]
-    assert fit_batch(replace(recipe, batch=8, accumulate=4), 17000).accumulate == 2
-    assert fit_batch(recipe, 10**6) == fit_batch(recipe, 10**6, processes=4) == recipe
-    assert [fit_batch(RECIPES["mobile"], pictures, processes=8).batch for pictures in (10**6, 10)] == [128, 16]
-    assert (fit_batch(recipe, 10).solver.rate, fit_batch(recipe, 10).solver.clip_norm) == (5e-4, 20)
-
-
-@pytest.mark.parametrize(
-    ("pictures", "side", "given", "expected"),
-    [
-        (200, 70, {}, (0.5, 0.024)),
-        (200, 10, {}, (0, 0.024)),
-        (2000, 70, {}, (0, 0.12)),
-        (200, 70, {"recipe.augmentation.mixup_probability": 0, "recipe.solver.backbone_rate": 0.3}, (0, 0.3)),
-        (200, 70, {"preset": "ssd300"}, (0, 1)),
-    ],
-)
-def test_scarce_objects_spare_the_backbone_and_large_ones_get_mixup(tmp_path, pictures, side, given, expected):
-    write_picture(tmp_path / "a.jpg")
-    write_voc(tmp_path / "a.xml", [("cat", 5, 5, 5 + side, 5 + side)])
-    samples = load_dataset(tmp_path).samples * pictures
-    recipe = fit_to_data(resolve(gather(None, given)), ("cat",), samples, None).recipe
-    assert (recipe.augmentation.mixup_probability, recipe.solver.backbone_rate) == expected
-
-
-@pytest.mark.parametrize(("epochs", "pretrained", "mixup"), [(30, True, 0), (80, True, 0.25), (200, False, 0)])
-def test_many_passes_from_learned_weights_get_mixup(tmp_path, epochs, pretrained, mixup):
-    write_picture(tmp_path / "a.jpg")
-    write_voc(tmp_path / "a.xml", [("cat", 5, 5, 15, 15)])
-    samples, given = load_dataset(tmp_path).samples * 16, {"recipe.epochs": epochs, "recipe.pretrained": pretrained}
-    settings = fit_to_data(resolve(gather(None, given)), ("cat",), samples, None)
-    plan = settle_recipe(settings, SSD(settings.spec), samples, torch.device("cpu"), ALONE, from_weights=False)
-    assert plan.recipe.augmentation.mixup_probability == mixup
 
 
 def test_the_demo_runs_from_start_to_end(tmp_path, command):

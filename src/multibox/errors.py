@@ -5,7 +5,9 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 
 _EXTRA_OF_MODULE = {
-    **dict.fromkeys(["torch", "torchvision", "timm", "safetensors", "onnx", "onnxscript", "tomli_w"], "train"),
+    **dict.fromkeys(
+        ["torch", "torchvision", "timm", "safetensors", "onnx", "onnxscript", "tomli_w", "filelock"], "train"
+    ),
     "av": "video",
     "pillow_heif": "heic",
 }

@@ -1,7 +1,8 @@
 """Writing files without ever losing one."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from multibox.errors import UsageError
@@ -19,18 +20,37 @@ def absolute(path: StrPath) -> Path:
     return Path(os.path.normpath(Path(path).expanduser().absolute()))
 
 
+@contextmanager
+def naming_file(path: Path) -> Iterator[Path]:
+    """The system's error for a full disk does not say which file met it."""
+    try:
+        yield path
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace `path` whole or not at all, even if the process dies or the disk fills."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    write_together({path: content})
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Likewise for files that belong together: all are written before any is replaced, and old never meets new."""
+    partials = {path: path.with_name(f".{path.name}.partial") for path in contents}
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        for path, content in contents.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with naming_file(path), partials[path].open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path in list(contents)[1:]:
+            path.unlink(missing_ok=True)
+        for path, partial in partials.items():
+            partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
 
 
 def page_to_write(out: StrPath | None, name: str, overwrite: bool) -> Path | None:

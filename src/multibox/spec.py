@@ -9,6 +9,7 @@ from multibox.errors import ModelError
 
 FORMAT_VERSION = 2
 METADATA_KEY = "multibox"
+WEIGHTS_KEY = "multibox_weights"  # a digest of the tensors, by which two files are known to be one model
 
 Count = Annotated[int, Meta(ge=1)]
 Natural = Annotated[int, Meta(ge=0)]

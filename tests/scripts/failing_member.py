@@ -7,13 +7,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from multibox.cli.app import main
+from multibox.runs import validation
+from multibox.runs.folder import RunFolder
 from multibox.training import budget, loop
-from multibox.training.team import restarts
+from multibox.training.distributed import restarts
 from multibox.training.trainer import Trainer
-from multibox.workflows import run_folder, validation
 
 rank, logs = int(os.environ["RANK"]), Path(sys.argv.pop(1))
-step, detect_each, save_checkpoint = Trainer.step, validation.detect_each, run_folder.save_checkpoint
+step, detect_each, save_checkpoint = Trainer.step, validation.detect_each, RunFolder.save_checkpoint
 start, steps = time.monotonic(), 0
 
 
@@ -24,7 +25,7 @@ def note(kind, words):
 
 def noted_step(trainer, batches, progress):
     global steps
-    if trainer.team.size > 1:
+    if trainer.group.size > 1:
         steps += 1
         note("steps", [trainer.steps])
         if (rank, restarts(), trainer.steps) == (1, 0, 4):
@@ -42,7 +43,7 @@ def noted_checkpoint(*arguments):
     save_checkpoint(*arguments)
 
 
-Trainer.step, validation.detect_each, run_folder.save_checkpoint = noted_step, noted_detections, noted_checkpoint
+Trainer.step, validation.detect_each, RunFolder.save_checkpoint = noted_step, noted_detections, noted_checkpoint
 loop._LEAST_SECONDS_TO_CHECKPOINT, loop._CHORE_SHARE = 0, 1e9
 budget.time = SimpleNamespace(monotonic=lambda: start + steps * (300 if rank else 600))
 main()

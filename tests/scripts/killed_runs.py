@@ -12,18 +12,21 @@ from pathlib import Path
 import torch._dynamo  # noqa: F401 - the optimisers would import it in each fork
 
 import multibox
+from multibox.exchange import onnx_export
 from multibox.network.storage import read_tensors, save_weights
-from multibox.training import loop, planning
+from multibox.runs import monitor
+from multibox.runs.hardware import Machine
+from multibox.training import loop
 from multibox.training.trainer import Trainer
-from multibox.workflows import run_folder, train  # noqa: F401
+from multibox.workflows import train  # noqa: F401
 
 data, out = sys.argv[1], Path(sys.argv[2])
 context, rng, step = multiprocessing.get_context("fork"), random.Random(0), Trainer.step
 # A checkpoint after every step, so that many kills fall while one is being written.
 loop._LEAST_SECONDS_TO_CHECKPOINT, loop._CHORE_SHARE = 0, 1e9
-run_folder.write_score_page = lambda *_: None
-planning.measure_speed = lambda *_: 100
-run_folder.save_model = lambda model, folder: save_weights(model, folder / "model.safetensors")
+monitor.write_score_page = lambda *_: None
+Machine.measure_speed = lambda *_: 100
+onnx_export.save_model = lambda model, folder: save_weights(model, folder / "model.safetensors")
 
 
 def attempt(name):

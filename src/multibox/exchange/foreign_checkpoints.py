@@ -130,8 +130,9 @@ def _spec(state: State, origin: _Origin, file: Path, classes: Sequence[str] | No
         is_wide = len(state.get("backbone.features.1.3.0.weight", ())) == 960
         return replace(spec, network=replace(spec.network, backbone=WIDE_LITE_BACKBONE)) if is_wide else spec
 
-    # torchvision builds COCO's boxes whatever the classes; the others choose by data set.
-    boxes = boxes or ("coco" if origin.name == "torchvision" or logits in (81, 91) else "voc")
+    # torchvision builds COCO's boxes whatever the classes, amdegroot for any count but VOC's, and lufficc by data set.
+    has_cocos = {"torchvision": True, "amdegroot": logits != 21, "lufficc": logits in (81, 91)}[origin.name]
+    boxes = boxes or ("coco" if has_cocos else "voc")
     log.info(
         "Recognised %s's %s. Assuming %s's default boxes; --boxes changes that.",
         origin.name,

@@ -1,5 +1,6 @@
 """A model's graph as one self-describing ONNX file."""
 
+import io
 import logging
 import warnings
 from collections.abc import Iterator
@@ -8,46 +9,47 @@ from copy import deepcopy
 from pathlib import Path
 
 import onnx
+import onnxscript.optimizer
 import torch
 
-from multibox.files import write_atomically
+from multibox.files import write_together
 from multibox.inference.engines import INPUT, OUTPUTS
 from multibox.inference.loading import GRAPH_FILE, WEIGHTS_FILE
 from multibox.network.ssd import SSD, DetectionGraph
-from multibox.network.storage import save_weights
-from multibox.spec import METADATA_KEY
+from multibox.network.storage import model_metadata, weights_file
 
 OPSET = 18
 
 
 def save_model(model: SSD, folder: Path | str) -> None:
     """Write `model.safetensors` and `model.onnx`, which make `folder` a model for every command."""
-    save_weights(model, Path(folder, WEIGHTS_FILE))
-    # Should the export fail, an older graph must not go on standing for the new weights.
-    Path(folder, GRAPH_FILE).unlink(missing_ok=True)
-    write_atomically(Path(folder, GRAPH_FILE), to_onnx(model).SerializeToString())
+    graph = to_onnx(model).SerializeToString()
+    write_together({Path(folder, WEIGHTS_FILE): weights_file(model), Path(folder, GRAPH_FILE): graph})
 
 
 def to_onnx(model: SSD) -> onnx.ModelProto:
     """Float RGB [N, 3, H, W] on the 0..255 scale, to corners [N, P, 4] in input pixels and scores [N, P, classes]."""
     graph = DetectionGraph(deepcopy(model)).cpu().to(memory_format=torch.contiguous_format).eval()
-    example = torch.zeros(2, 3, model.spec.input.height, model.spec.input.width)
+    example, file = torch.zeros(1, 3, model.spec.input.height, model.spec.input.width), io.BytesIO()
     with quietly(logging.getLogger("torch.onnx")):
-        program = torch.onnx.export(
+        # The tracing exporter takes a tenth of the newer one's time, which every training run would pay.
+        torch.onnx.export(
             graph,
             (example,),
+            file,  # type: ignore[arg-type]
             input_names=[INPUT],
-            output_names=OUTPUTS,
-            dynamic_shapes=({0: "batch"},),
+            output_names=list(OUTPUTS),
+            dynamic_axes={name: {0: "batch"} for name in (INPUT, *OUTPUTS)},
             opset_version=OPSET,
-            verbose=False,
+            dynamo=False,
         )
-    assert program
-    proto = program.model_proto
-    # The exporter's notes hold stack traces, and so the user's file paths.
-    for part in (proto.graph, *proto.graph.node, *proto.graph.input, *proto.graph.output, *proto.graph.value_info):
-        part.ClearField("metadata_props")
-    onnx.helper.set_model_props(proto, {METADATA_KEY: model.spec.to_json()})
+        proto = onnxscript.optimizer.optimize(onnx.load_from_string(file.getvalue()))
+    boxes = sum(each.box_count for each in model.spec.maps)
+    for output, width in zip(proto.graph.output, (4, len(model.spec.classes)), strict=True):
+        output.CopyFrom(
+            onnx.helper.make_tensor_value_info(output.name, onnx.TensorProto.FLOAT, ["batch", boxes, width])
+        )
+    onnx.helper.set_model_props(proto, model_metadata(model))
     return proto
 
 

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from multibox.errors import ModelError, UsageError, naming_missing_extras
 from multibox.inference.engines import Engine, is_light
+from multibox.inference.metadata import refuse_mixed_pair
 from multibox.machine import may_have_gpu
 
 WEIGHTS_FILE, GRAPH_FILE = "model.safetensors", "model.onnx"
+PACKAGED_FOLDER = Path(__file__).parents[1] / "ready" / "mobile-voc"
 ENGINES = ("auto", "openvino", "onnxruntime", "torch")
 
 
@@ -27,6 +29,8 @@ def model_files(model: Path) -> tuple[Path | None, Path | None]:
         raise ModelError(
             f"{model} is not a .safetensors or .onnx file. `multibox import` converts PyTorch checkpoints."
         )
+    if weights and graph:
+        refuse_mixed_pair(weights, graph)
     return weights, graph
 
 

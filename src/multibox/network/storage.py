@@ -1,5 +1,6 @@
 """Models as self-describing `.safetensors` files."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,12 +11,16 @@ from torch import Tensor
 from multibox.errors import ModelError
 from multibox.files import write_atomically
 from multibox.network.ssd import SSD
-from multibox.spec import METADATA_KEY, spec_from_json
+from multibox.spec import METADATA_KEY, WEIGHTS_KEY, spec_from_json
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
+    write_atomically(path, _serialised(tensors, metadata))
+
+
+def _serialised(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> bytes:
     packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    write_atomically(path, safetensors.torch.save(packed, metadata))
+    return safetensors.torch.save(packed, metadata)
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -26,8 +31,20 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         raise ModelError(f"{path} is not a readable safetensors file: {error}") from error
 
 
+def model_metadata(model: SSD) -> dict[str, str]:
+    """What every file of a model says about it."""
+    digest = hashlib.sha256()
+    for tensor in model.state_dict().values():
+        digest.update(tensor.cpu().contiguous().numpy().tobytes())
+    return {METADATA_KEY: model.spec.to_json(), WEIGHTS_KEY: digest.hexdigest()}
+
+
+def weights_file(model: SSD) -> bytes:
+    return _serialised(model.state_dict(), model_metadata(model))
+
+
 def save_weights(model: SSD, path: Path) -> None:
-    write_tensors(path, model.state_dict(), {METADATA_KEY: model.spec.to_json()})
+    write_atomically(path, weights_file(model))
 
 
 def load_weights(path: Path) -> SSD:

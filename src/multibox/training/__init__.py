@@ -1,1 +1,1 @@
-"""Augmentation, matching, losses and the training loop."""
+"""The mechanics of training: matching, losses, optimisers and the loop."""

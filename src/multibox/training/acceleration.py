@@ -21,9 +21,9 @@ _MALLOC_SETTINGS = ((-1, 2**31 - 1, 128 * 1024), (-4, 0, 65536))  # M_TRIM_THRES
 
 
 @contextmanager
-def reusing_memory() -> Iterator[None]:
+def reusing_memory(device: torch.device) -> Iterator[None]:
     """Keep freed memory in the process. glibc returns each large tensor to the system, and faults it in again."""
-    if platform.libc_ver()[0] != "glibc":
+    if device.type != "cpu" or platform.libc_ver()[0] != "glibc":
         yield
         return
     libc = ctypes.CDLL(None)

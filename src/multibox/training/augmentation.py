@@ -10,8 +10,8 @@ from multibox.data import pictures
 from multibox.geometry import boxes
 from multibox.geometry.placement import seen_size
 from multibox.spec import Input
-from multibox.training.colour import distort
-from multibox.training.framing import jittered_window, original_window
+from multibox.training.input.colour import distort
+from multibox.training.input.framing import jittered_window, original_window
 from multibox.training.recipe import Augmentation
 
 _INTERPOLATIONS = (cv2.INTER_LINEAR, cv2.INTER_AREA, cv2.INTER_NEAREST_EXACT, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4)

@@ -11,11 +11,12 @@ from typing import Protocol, TypeVar
 
 from multibox.errors import ModelError
 from multibox.notices import log
-from multibox.training.batches import Batches
 from multibox.training.budget import Budget
-from multibox.training.checkpoints import EpochRow, Tally
-from multibox.training.feeding import feed
+from multibox.training.history import EpochRow, Tally
+from multibox.training.input.batches import Batches
+from multibox.training.input.feeding import feed
 from multibox.training.solver import rate_factor
+from multibox.training.threads import Threads
 from multibox.training.trainer import Trainer
 
 T = TypeVar("T")
@@ -31,9 +32,17 @@ class Observer(Protocol):
     def checkpoint(self) -> None: ...
 
 
-def run_loop(trainer: Trainer, batches: Batches, budget: Budget, tally: Tally, observer: Observer) -> EpochRow | None:
-    """Train. Returns the last epoch's row, still without scores, or None if Ctrl-C ended the run early."""
-    recipe, team = trainer.recipe, trainer.team
+def run_loop(
+    trainer: Trainer,
+    batches: Batches,
+    budget: Budget,
+    tally: Tally,
+    observer: Observer,
+    threads: Threads,
+    interrupted: threading.Event,
+) -> EpochRow | None:
+    """Train. Returns the last epoch's row, still without scores, or None if it was `interrupted`."""
+    recipe, group = trainer.recipe, trainer.group
     epochs_per_step = recipe.epochs_per_step(len(batches.samples))
     calm_from = 1 - recipe.augmentation.calm_share
     numbers = count(trainer.steps * recipe.accumulate)
@@ -44,7 +53,7 @@ def run_loop(trainer: Trainer, batches: Batches, budget: Budget, tally: Tally, o
 
     def agree() -> list[float]:
         """Each process has its own clock and signals. All follow the one that is furthest on."""
-        return list(map(max, team.pool(budget.progress(trainer.steps), interrupted.is_set(), validation.is_due)))
+        return list(map(max, group.all_gather(budget.progress(trainer.steps), interrupted.is_set(), validation.is_due)))
 
     def close_epoch(epoch: int) -> EpochRow:
         class_loss, box_loss = tally.means
@@ -52,16 +61,17 @@ def run_loop(trainer: Trainer, batches: Batches, budget: Budget, tally: Tally, o
         rate = recipe.solver.rate * rate_factor(recipe.solver, progress)
         return EpochRow(epoch, trainer.steps, budget.elapsed, rate, class_loss + box_loss, class_loss, box_loss)
 
-    with closing(stream), _noting_interrupts() as interrupted:
+    with closing(stream):
         progress, stops, validates = agree()
         while progress < 1 and not stops:
             epoch = int(trainer.steps * epochs_per_step + 1e-9)
-            group = [next(stream) for _ in range(recipe.accumulate)]
-            terms = trainer.step(group, progress)
+            with threads.watching():
+                together = [next(stream) for _ in range(recipe.accumulate)]
+                terms = trainer.step(together, progress)
             progress, stops, validates = agree()
             if terms is None:
                 skipped += 1
-                _complain(trainer.steps, [name for batch in group for name in batch.names], skipped)
+                _complain(trainer.steps, [name for batch in together for name in batch.names], skipped)
                 continue
             skipped = 0
             tally.add(*terms)
@@ -105,19 +115,23 @@ class _Chore:
 
 
 @contextmanager
-def _noting_interrupts() -> Iterator[threading.Event]:
-    """Let the first Ctrl-C wait for the end of the step, so that no update is left half done."""
+def noting_interrupts() -> Iterator[threading.Event]:
+    """Let the first Ctrl-C or SIGTERM wait until the step has ended and the model is saved. A second acts at once."""
     interrupted = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield interrupted
-        return
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM) if in_main_thread}
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def note(*_: object) -> None:
         interrupted.set()
-        signal.signal(signal.SIGINT, previous)
+        restore()
 
-    previous = signal.signal(signal.SIGINT, note)
+    for number in previous:
+        signal.signal(number, note)
     try:
         yield interrupted
     finally:
-        signal.signal(signal.SIGINT, previous)
+        restore()

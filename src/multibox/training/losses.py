@@ -9,10 +9,10 @@ from torch.nn import functional
 from multibox.errors import UsageError
 from multibox.geometry.boxes import generalised_iou, iou
 from multibox.network.ssd import SSD
+from multibox.training.distributed import SINGLE_PROCESS, ProcessGroup
 from multibox.training.matching import labels_of, match_by_alignment, match_by_overlap
 from multibox.training.recipe import Loss, Matching
 from multibox.training.targets import IGNORED, NOTHING, Targets
-from multibox.training.team import ALONE, Team
 
 _SCORES_IN_CACHE = 2**19
 
@@ -29,14 +29,16 @@ class Losses(NamedTuple):
 class MultiBoxLoss:
     """Matches, then scores classes and boxes. Both terms are divided by the number of positives in the batch.
 
-    In a team that is the whole team's batch, so that the mean of the processes' gradients is that batch's gradient.
+    In a process group that is the joined batch, so that the mean of the processes' gradients is that batch's gradient.
     """
 
-    def __init__(self, model: SSD, matching: Matching = Matching(), loss: Loss = Loss(), team: Team = ALONE) -> None:
+    def __init__(
+        self, model: SSD, matching: Matching = Matching(), loss: Loss = Loss(), group: ProcessGroup = SINGLE_PROCESS
+    ) -> None:
         if (model.spec.scores == "softmax") != (loss.classes == "softmax"):
             raise UsageError(f"The {loss.classes} loss cannot train a model with {model.spec.scores} scores.")
         self.spec, self.coder, self.matching, self.loss = model.spec, model.coder, matching, loss
-        self._team = team
+        self._group = group
         self._class_logits = torch.tensor(model.spec.class_logits, device=model.mean.device)
 
     def __call__(self, offsets: Tensor, logits: Tensor, targets: Targets) -> Losses:
@@ -61,7 +63,7 @@ class MultiBoxLoss:
         else:
             quality = iou(predicted.detach(), wanted) if self.loss.classes == "quality_focal" else None
             class_loss = focal_loss(logits, (picture, row, columns), quality, labels != IGNORED, self.loss)
-        (counts,) = self._team.pool(len(row))
+        (counts,) = self._group.all_gather(len(row))
         count = max(1, sum(counts)) / len(counts)
         return Losses(class_loss / count, self.loss.box_weight * box_loss / count)
 
@@ -90,7 +92,8 @@ def focal_loss(
 ) -> Tensor:
     """Cross-entropy on sigmoid scores, weighted down where it is already small, summed over the `counted` boxes.
 
-    The scores at `positives` aim for 1, or for `quality` so that a score also says how well the box fits.
+    The scores at `positives` aim for 1 (focal loss, Lin et al. 2017), or for `quality`, so that a score also says how
+    well the box fits (quality focal loss, Li et al. 2020).
     """
     gamma = settings.focal_gamma
     negative_weight, positive_weight = (1 - settings.focal_alpha, settings.focal_alpha) if quality is None else (1, 1)
@@ -112,7 +115,7 @@ class _AllNegative(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, logits: Tensor, counted: Tensor | None, gamma: float) -> Any:
         context.slopes, total = torch.empty_like(logits), logits.new_zeros((), dtype=torch.float32)
-        at_once = len(logits) if logits.is_cuda else max(1, _SCORES_IN_CACHE // max(1, logits[0].numel()))
+        at_once = len(logits) if not logits.is_cpu else max(1, _SCORES_IN_CACHE // max(1, logits[0].numel()))
         for first in range(0, len(logits), at_once):
             part = slice(first, first + at_once)
             values = logits[part].float()

@@ -16,6 +16,8 @@ from multibox.training.recipe import Matching
 from multibox.training.targets import IGNORED, NOTHING, Targets
 
 _NO_OVERLAP = 1e-6
+_OVERLAP_POWER = 4
+_TIE_BREAK = 1e-9  # where no prediction touches the object, the best fitting default boxes take it
 
 
 def match_by_overlap(overlaps: Tensor, threshold: float = 0.5) -> Tensor:
@@ -44,31 +46,42 @@ def match_by_overlap(overlaps: Tensor, threshold: float = 0.5) -> Tensor:
 def match_by_alignment(
     targets: Targets, offsets: Tensor, logits: Tensor, maps: Sequence[FeatureMap], coder: BoxCoder, settings: Matching
 ) -> Tensor:
-    """Of the default boxes near an object, those that already predict it best.
+    """Task-aligned assignment (TOOD, Feng et al. 2021): of the boxes near an object, those that predict it best.
 
     Every object gets the same number however small it is, and the cost does not grow with P.
     """
     objects = targets.boxes_xyxy[:, :, None]
+
+    # The candidates [N, G, K]: the nearby default boxes whose own shape and place fit best.
     nearby, on_map = _nearby_boxes(centres(targets.boxes_xyxy), maps)
     fit = iou(objects, coder.priors_xyxy[nearby]).where(on_map, -1)
     fit, best = fit.topk(min(settings.candidates, fit.shape[2]))
-    rows = nearby.gather(2, best)
+    candidates = nearby.gather(2, best)
 
-    picture = torch.arange(len(rows), device=rows.device)[:, None, None]
-    overlap = iou(objects, coder.decode(offsets[picture, rows], rows))
-    score = logits[picture, rows, targets.labels.clamp(min=0)[..., None]].float().sigmoid()
-    alignment = (overlap**4 * score.sqrt() + 1e-9 * fit).where(fit > 0, 0)
-    alignment, best = alignment.topk(min(settings.positives, rows.shape[2]))
-    rows = rows.gather(2, best).flatten(1)
+    # Alignment joins how well a candidate's prediction overlaps the object with its score for the object's class.
+    picture = torch.arange(len(candidates), device=candidates.device)[:, None, None]
+    overlap = iou(objects, coder.decode(offsets[picture, candidates], candidates))
+    score = logits[picture, candidates, targets.labels.clamp(min=0)[..., None]].float().sigmoid()
+    alignment = overlap**_OVERLAP_POWER * score.sqrt() + _TIE_BREAK * fit
+    alignment = alignment.where((fit > 0) & (targets.labels >= 0)[..., None], 0)
+    alignment, best = alignment.topk(min(settings.positives, candidates.shape[2]))
 
     # A box that two objects want goes to the one it overlaps more, but an object's first choice outranks both.
-    claim = overlap.gather(2, best) + 1
-    claim[..., 0] += 1
-    claim = claim.where((alignment > 0) & (targets.labels >= 0)[..., None], 0).flatten(1)
-    strongest = claim.new_zeros(offsets.shape[:2]).scatter_reduce_(1, rows, claim, "amax")
-    claimant = torch.arange(objects.shape[1], device=rows.device).repeat_interleave(best.shape[2])
-    winners = claimant.where((claim > 0) & (claim == strongest.gather(1, rows)), NOTHING)
-    return rows.new_full(offsets.shape[:2], NOTHING).scatter_reduce_(1, rows, winners, "amax")
+    claims = overlap.gather(2, best) + 1
+    claims[..., 0] += 1
+    return _strongest_claimants(candidates.gather(2, best), claims.where(alignment > 0, 0), offsets.shape[1])
+
+
+def _strongest_claimants(wanted: Tensor, claims: Tensor, box_count: int) -> Tensor:
+    """Owners [N, P], from the default boxes [N, G, K] that each object wants and its claims to them. 0 is no claim."""
+    pictures, objects, choices = wanted.shape
+    wanted, claims = wanted.flatten(1), claims.flatten(1)
+    strongest = claims.new_zeros(pictures, box_count).scatter_reduce_(1, wanted, claims, "amax")
+    wins = (claims > 0) & (claims == strongest.gather(1, wanted))
+    # As floats, because Apple's GPUs cannot scatter the maximum of 64-bit integers.
+    claimants = torch.arange(objects, device=wanted.device, dtype=claims.dtype).repeat_interleave(choices)
+    owners = claims.new_full((pictures, box_count), NOTHING)
+    return owners.scatter_reduce_(1, wanted, claimants.where(wins, NOTHING), "amax").long()
 
 
 def _nearby_boxes(centres_xy: Tensor, maps: Sequence[FeatureMap]) -> tuple[Tensor, Tensor]:

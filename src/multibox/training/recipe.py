@@ -3,12 +3,11 @@
 from math import ceil
 from typing import Literal
 
-from msgspec.structs import replace
-
-from multibox.spec import Count, Fraction, ModelSpec, Natural, NonNegative, Positive, Record, Side
+from multibox.spec import Count, Fraction, Natural, NonNegative, Positive, Record, Side
 
 Range = tuple[Positive, Positive]
 UNCHANGED = (1.0, 1.0)
+LEAST_SHARD = 2  # pictures of a batch for each process, which batch norms need
 
 
 class Colour(Record, frozen=True):
@@ -42,7 +41,7 @@ class Augmentation(Record, frozen=True):
     focus: Fraction = 0.0  # the chance that a window is put over an object, of a class picked evenly
     crop: tuple[Side, Side] | None = None  # train on windows of this size, in place of the whole input
     min_visible: Fraction = 0.3
-    calm_share: Fraction = 0.0  # the last part of the run has no mosaic or mixup, and half the zoom and stretch
+    calm_share: Fraction = 0.0  # "close mosaic": the run ends without mosaic or mixup, at half the zoom and stretch
 
     mixup_probability: Fraction = 0.0  # two samples shine through each other, and the objects of both count
     flip_x: Fraction = 0.5
@@ -62,7 +61,7 @@ class Augmentation(Record, frozen=True):
 
 
 class Matching(Record, frozen=True):
-    kind: Literal["overlap", "aligned"] = "overlap"
+    kind: Literal["overlap", "aligned"] = "overlap"  # the original's, or task-aligned assignment
     threshold: Fraction = 0.5  # overlap: the IoU that makes a default box positive
     candidates: Count = 27  # aligned: default boxes considered for each object
     positives: Count = 9  # aligned: how many of them are kept
@@ -89,7 +88,7 @@ class Solver(Record, frozen=True):
     drops: tuple[Fraction, ...] = (2 / 3, 5 / 6)  # shares of the run after which the rate falls tenfold
     warm_up: Fraction = 0
     clip_norm: NonNegative = 0  # 0 does not clip
-    average: Fraction = 0.05  # the saved weights average about this share of the steps taken
+    average: Fraction = 0.05  # the saved weights are an EMA over about this share of the steps taken
 
 
 class Recipe(Record, frozen=True):
@@ -160,11 +159,3 @@ _SSDLITE = Recipe(
 )
 
 RECIPES = {"mobile": _MOBILE, "ssd300": Recipe(), "ssd512": Recipe(), "ssdlite320": _SSDLITE}
-
-
-def recipe_for(spec: ModelSpec) -> Recipe:
-    """Its preset's recipe, with a class loss that suits its kind of scores."""
-    recipe = RECIPES[spec.preset]
-    if (recipe.loss.classes == "softmax") == (spec.scores == "softmax"):
-        return recipe
-    return replace(recipe, loss=replace(recipe.loss, classes="softmax" if spec.scores == "softmax" else "focal"))

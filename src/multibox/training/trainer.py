@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
-from math import inf
+from math import isfinite
 from statistics import fmean
 
 import torch
@@ -14,110 +14,146 @@ from multibox.errors import UsageError
 from multibox.network.devices import fastest_precision
 from multibox.network.ssd import SSD
 from multibox.network.transfer import at_size
+from multibox.notices import log
 from multibox.training.acceleration import prepare_for_training
-from multibox.training.batches import Batch
-from multibox.training.losses import Losses, MultiBoxLoss
-from multibox.training.recipe import Recipe
+from multibox.training.distributed import SINGLE_PROCESS, ProcessGroup
+from multibox.training.input.batches import Batch
+from multibox.training.losses import Losses
+from multibox.training.recipe import LEAST_SHARD, Recipe
 from multibox.training.solver import build_optimisers, rate_factor
-from multibox.training.team import ALONE, Team
+from multibox.training.targets import Targets
 
-LEAST_SHARE = 2  # pictures of a batch for each process, which batch norms need
-_AVERAGE_EVERY = 4
+Criterion = Callable[[Tensor, Tensor, Targets], Losses]  # of offsets and logits
+EMA_PREFIX = "average"  # in a trainer's state
+_EMA_EVERY = 4  # steps
+
+
+def precision_for(recipe: Recipe, device: torch.device) -> torch.dtype:
+    return fastest_precision(device) if recipe.precision == "auto" else getattr(torch, recipe.precision)
 
 
 class Trainer:
-    """Trains a private copy of a model, and keeps `self.average`, the running mean of its weights, for use."""
+    """Trains a private copy of a model, and keeps `self.ema`, the exponential moving average of its weights, for use.
 
-    def __init__(self, model: SSD, recipe: Recipe, device: torch.device, team: Team = ALONE) -> None:
-        if team.size > 1 and recipe.batch < LEAST_SHARE * team.size:
-            raise UsageError(f"{team.size} processes need a recipe.batch of at least {LEAST_SHARE * team.size}.")
-        self.recipe, self.device, self.team = recipe, device, team
-        self._precision = fastest_precision(device) if recipe.precision == "auto" else getattr(torch, recipe.precision)
+    `loss_for` is given that copy, which is on the device and has the default boxes of a training crop.
+    """
+
+    def __init__(
+        self,
+        model: SSD,
+        loss_for: Callable[[SSD], Criterion],
+        recipe: Recipe,
+        device: torch.device,
+        group: ProcessGroup = SINGLE_PROCESS,
+    ) -> None:
+        if group.size > 1 and recipe.batch < LEAST_SHARD * group.size:
+            raise UsageError(f"{group.size} processes need a recipe.batch of at least {LEAST_SHARD * group.size}.")
+        self.recipe, self.device, self.group = recipe, device, group
+        self._precision = precision_for(recipe, device)
         self.bfloat16 = self._precision == torch.bfloat16
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._precision == torch.float16)
-        self.average = deepcopy(model).to(device).to(memory_format=torch.channels_last).eval()
+        self.ema = deepcopy(model).to(device).to(memory_format=torch.channels_last).eval()
         crop = recipe.augmentation.crop
         self._live = deepcopy(at_size(model, crop) if crop else model).to(device).to(memory_format=torch.channels_last)
         prepare_for_training(self._live, recipe, cpu_bfloat16=self.bfloat16 and device.type == "cpu")
-        self._loss = MultiBoxLoss(self._live, recipe.matching, recipe.loss, team)
-        self._joined = _joined(self._live) if team.size > 1 else None
-        self._forward: Callable[[Tensor], tuple[Tensor, Tensor]] = self._joined or self._live
+        self._loss = loss_for(self._live)
+        self._ddp = _distributed(self._live) if group.size > 1 else None
         self._learning = [parameter for parameter in self._live.parameters() if parameter.requires_grad]
         self._optimisers = build_optimisers(self._live, recipe.solver, self.bfloat16)
-        self._live_floats, self._average_floats = _floats(self._live), _floats(self.average)
+        self._live_floats, self._ema_floats = _floats(self._live), _floats(self.ema)
         self._statistics = [each for name, each in self._live.named_buffers() if "running_" in name]
         self._good_statistics = [each.clone() for each in self._statistics]
         self.steps = 0
 
-    def compile(self) -> None:
-        """Only the network: the loss has shapes that change from batch to batch."""
-        self._forward = torch.compile(self._forward, dynamic=False)
+    def compile(self, example: Batch) -> None:
+        """Now, so that the schedule's clock does not run meanwhile. Only the network: the loss has changing shapes."""
+        _copy(self._good_statistics, self._statistics)
+        try:
+            vars(self._live)["forward"] = torch.compile(self._live.forward, dynamic=False)
+            offsets, logits = self._predict(self._live, example)
+            torch.autograd.grad(offsets.sum() + logits.sum(), self._learning, allow_unused=True)
+        except Exception as error:  # compilers fail in many ways, and the network runs without one
+            vars(self._live).pop("forward", None)
+            log.warning("Compiling failed, and training goes on without it: %s", str(error).partition("\n")[0])
+        _copy(self._statistics, self._good_statistics)
 
-    def agreed_average(self) -> SSD:
-        """The leader's. Processes have the same weights, but each has seen other pictures with its batch norms."""
-        if self.team.size > 1:
-            statistics = {name: each for name, each in self.average.named_buffers() if "running_" in name}
-            agreed = self.team.from_leader(lambda: {name: each.cpu() for name, each in statistics.items()})
-            self.average.load_state_dict(agreed, strict=False)
-        return self.average
+    def broadcast_ema(self) -> None:
+        """Take rank 0's. Processes have the same weights, but each has seen other pictures with its batch norms."""
+        if self.group.size > 1:
+            statistics = {name: each for name, each in self.ema.named_buffers() if "running_" in name}
+            agreed = self.group.from_rank_zero(lambda: {name: each.cpu() for name, each in statistics.items()})
+            self.ema.load_state_dict(agreed, strict=False)
 
     def step(self, batches: Sequence[Batch], progress: float) -> tuple[float, float] | None:
         """Learn from the batches together. Returns the class and box loss, or None if a non-finite step was skipped."""
-        solver = self.recipe.solver
         self.steps += 1
         _copy(self._good_statistics, self._statistics)
+        losses = self._accumulate_gradients(batches)
+        gradients = [parameter.grad for parameter in self._learning if parameter.grad is not None]
+        gradient_norm = torch.nn.utils.get_total_norm(gradients)
+
+        # One wait for the device, and one exchange, after which every process decides alike.
+        local = torch.cat([losses, gradient_norm[None]]).tolist()
+        class_loss, box_loss, norm = map(fmean, self.group.all_gather(*local))
+        loss_is_finite = isfinite(class_loss + box_loss)
+        if loss_is_finite and isfinite(norm):
+            self._update_weights(gradients, norm, progress)
+            self._update_ema()
+            return class_loss, box_loss
+        _copy(self._statistics, self._good_statistics)
+        # In float16, gradients overflow now and then by design: that is how the scaler finds its limit.
+        only_overflowed = loss_is_finite and self._scaler.get_scale() > 1
+        return (class_loss, box_loss) if only_overflowed else None
+
+    def _accumulate_gradients(self, batches: Sequence[Batch]) -> Tensor:
+        """Leaves the mean gradient in the parameters, unscaled. Returns the mean class and box loss."""
         for optimiser in self._optimisers:
             optimiser.zero_grad()
         terms = torch.zeros(2, device=self.device)
         for batch in batches:
-            with self._joined.no_sync() if self._joined and batch is not batches[-1] else nullcontext():
-                losses = self._losses(batch)
+            with self._ddp.no_sync() if self._ddp and batch is not batches[-1] else nullcontext():
+                losses = self._loss(*self._predict(self._ddp or self._live, batch), batch.targets.to(self.device))
                 self._scaler.scale(losses.total / len(batches)).backward()
             terms += torch.stack(losses).detach() / len(batches)
         for optimiser in self._optimisers:
             self._scaler.unscale_(optimiser)
         self._scaler.update()
-        gradients = [parameter.grad for parameter in self._learning if parameter.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-        class_loss, box_loss, length = map(fmean, self.team.pool(*torch.cat([terms, norm[None]]).tolist()))
-        if not class_loss + box_loss + length < inf:
-            _copy(self._statistics, self._good_statistics)
-            # In float16, gradients overflow now and then by design: that is how the scaler finds its limit.
-            return (class_loss, box_loss) if class_loss + box_loss < inf and self._scaler.get_scale() > 1 else None
-        if 0 < solver.clip_norm < length:
-            torch._foreach_mul_(gradients, solver.clip_norm / length)
-        for optimiser in self._optimisers:
-            for group in optimiser.param_groups:
-                group["lr"] = group["peak_lr"] * rate_factor(solver, progress)
-            optimiser.step()
-        span = solver.average * self.steps / _AVERAGE_EVERY
-        if span <= 1 or self.steps % _AVERAGE_EVERY == 0:
-            torch._foreach_lerp_(self._average_floats, self._live_floats, 1 / max(span, 1))
-        return class_loss, box_loss
+        return terms
 
-    def _losses(self, batch: Batch) -> Losses:
+    def _predict(self, network: torch.nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
         pixels = batch.pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
         with torch.autocast(self.device.type, self._precision, enabled=self._precision != torch.float32):
-            offsets, logits = self._forward(pixels)
-        return self._loss(offsets, logits, batch.targets.to(self.device))
+            return network(pixels)
+
+    def _update_weights(self, gradients: list[Tensor], norm: float, progress: float) -> None:
+        solver = self.recipe.solver
+        if 0 < solver.clip_norm < norm:
+            torch._foreach_mul_(gradients, solver.clip_norm / norm)
+        for optimiser in self._optimisers:
+            for parameters in optimiser.param_groups:
+                parameters["lr"] = parameters["peak_lr"] * rate_factor(solver, progress)
+            optimiser.step()
+
+    def _update_ema(self) -> None:
+        """Its memory grows with the run, so that it always spans the same share of the steps taken."""
+        updates_remembered = self.recipe.solver.average * self.steps / _EMA_EVERY
+        if updates_remembered <= 1 or self.steps % _EMA_EVERY == 0:
+            torch._foreach_lerp_(self._ema_floats, self._live_floats, 1 / max(updates_remembered, 1))
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that resuming needs, by name."""
         tensors = {"steps": torch.tensor(self.steps)}
-        for prefix, model in (("live", self._live), ("average", self.average)):
+        for prefix, model in (("live", self._live), (EMA_PREFIX, self.ema)):
             tensors |= {f"{prefix}/{name}": tensor for name, tensor in model.state_dict().items()}
         for index, (_, moments) in enumerate(self._moments()):
             tensors |= {f"moment{index}/{name}": tensor for name, tensor in moments.items()}
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        parts: dict[str, dict[str, Tensor]] = {}
-        for key, tensor in tensors.items():
-            prefix, _, name = key.partition("/")
-            parts.setdefault(prefix, {})[name] = tensor
+        parts = split_state(tensors)
         self.steps = int(tensors["steps"])
         self._live.load_state_dict(parts["live"])
-        self.average.load_state_dict(parts["average"])
+        self.ema.load_state_dict(parts[EMA_PREFIX])
         for index, (parameter, moments) in enumerate(self._moments()):
             for name, tensor in parts.get(f"moment{index}", {}).items():
                 # Fused optimisers walk raw memory, so a moment must have its parameter's layout.
@@ -130,7 +166,16 @@ class Trainer:
                 yield from ((parameter, optimiser.state[parameter]) for parameter in group["params"])
 
 
-def _joined(model: SSD) -> DistributedDataParallel:
+def split_state(tensors: dict[str, Tensor]) -> dict[str, dict[str, Tensor]]:
+    """A trainer's state, by the prefixes of its names."""
+    parts: dict[str, dict[str, Tensor]] = {}
+    for key, tensor in tensors.items():
+        prefix, _, name = key.partition("/")
+        parts.setdefault(prefix, {})[name] = tensor
+    return parts
+
+
+def _distributed(model: SSD) -> DistributedDataParallel:
     design = model.spec.network
     has_idle_layers = bool(design.maps) and (not design.neck_channels or design.first_map_norm != "none")
     return DistributedDataParallel(model, find_unused_parameters=has_idle_layers)

@@ -1,1 +1,1 @@
-"""One module for each job, joining the parts below."""
+"""One module for each command, joining the parts below."""

@@ -14,14 +14,15 @@ from multibox.data.dataset import Dataset, Problem, Sample
 from multibox.data.grouping import groups
 from multibox.data.loading import load_dataset
 from multibox.data.options import DataOptions
-from multibox.data.sizing import choose_input, object_sizes, representative
 from multibox.data.splits import separate_splits, training_split_name
+from multibox.data.summary import DataSummary
 from multibox.files import StrPath, page_to_write
 from multibox.geometry.boxes import cxcywh_to_xyxy, from_centres, iou
 from multibox.geometry.default_boxes import default_boxes_cxcywh, lay_out_maps
 from multibox.geometry.fitting import fit_shapes
-from multibox.network.presets import preset
 from multibox.notices import log
+from multibox.runs.presets import DEFAULT, preset
+from multibox.runs.rules import Situation, input_size
 from multibox.spec import ModelSpec
 from multibox.workflows.datasets import Data, data_title
 
@@ -98,13 +99,13 @@ def check(
     splits = {name: _summary(samples, dataset.classes) for name, samples in dataset.splits.items()}
     objects, sizes, shapes = None, np.empty((0, 2)), np.empty((0, 2))
     if any(sample.has_objects for sample in dataset.samples):
-        samples = representative(dataset.samples)
-        spec = _default_model(samples)
-        sizes, shapes = object_sizes(samples, spec.input), np.concatenate([each.shapes_wh for each in spec.maps])
+        summary = DataSummary.of(dataset.classes, dataset.samples)
+        spec = _default_model(summary)
+        sizes, shapes = summary.object_sizes(spec.input), np.concatenate([each.shapes_wh for each in spec.maps])
         sides = np.sqrt(sizes.prod(1))
         percentiles = tuple(np.percentile(sides, [10, 50, 90]).round(1).tolist())
         objects = ObjectSizes(
-            spec.input.size_wh, percentiles, float(np.mean(sides < _TINY)), _fitted_share(samples, spec)
+            spec.input.size_wh, percentiles, float(np.mean(sides < _TINY)), _fitted_share(sizes, spec)
         )
     crossings, near_copies = _compare_pictures(dataset)
     problems = dataset.problems + crossings
@@ -130,21 +131,20 @@ def _summary(samples: Sequence[Sample], classes: Sequence[str]) -> SplitSummary:
     return SplitSummary(len(samples), sum(counts), empty, dict(zip(classes, counts, strict=True)))
 
 
-def _default_model(samples: Sequence[Sample]) -> ModelSpec:
-    """`mobile` fitted to the samples. Its maps are reckoned from its strides, as checking needs no PyTorch."""
-    spec = preset("mobile")
-    target = choose_input(spec.input, samples, None)
+def _default_model(data: DataSummary) -> ModelSpec:
+    """The default preset, fitted to the data. Its maps are reckoned from its strides, as checking needs no PyTorch."""
+    spec, recipe, *_ = preset(DEFAULT)
+    target = replace(spec.input, **input_size(Situation(spec, recipe, data))["model.input"])
     strides = list(spec.network.strides)
     for layer in spec.network.extras:
         strides.append(strides[-1] * layer.stride)
-    rule = replace(spec.default_boxes, shapes=fit_shapes(object_sizes(samples, target), strides))
+    rule = replace(spec.default_boxes, shapes=fit_shapes(data.object_sizes(target), strides))
     maps = lay_out_maps(rule, target.size_wh, [(1, ceil(target.height / s), ceil(target.width / s)) for s in strides])
     return replace(spec, input=target, default_boxes=rule, maps=maps)
 
 
-def _fitted_share(samples: Sequence[Sample], spec: ModelSpec) -> float:
+def _fitted_share(sizes: np.ndarray, spec: ModelSpec) -> float:
     """Each object is set down at a random place in the input, as augmentation and tiling would."""
-    sizes = object_sizes(samples, spec.input)
     centres = spec.input.size_wh * np.random.default_rng(0).uniform(0.25, 0.75, sizes.shape)
     objects = from_centres(centres, sizes).astype(np.float32)
     priors = np.asfortranarray(cxcywh_to_xyxy(default_boxes_cxcywh(spec)))

@@ -12,20 +12,21 @@ from torch import nn
 
 from multibox.data.dataset import Dataset, Sample, label_map
 from multibox.data.options import DataOptions
-from multibox.data.sizing import representative
+from multibox.data.summary import DataSummary, representative
 from multibox.errors import DataError, UsageError
 from multibox.files import StrPath, refuse_existing
 from multibox.inference.loading import model_files
 from multibox.network.presets import PRESETS
 from multibox.network.ssd import SSD
 from multibox.notices import log
-from multibox.training.configuration import gather, resolve
+from multibox.runs.folder import load_network
+from multibox.runs.plan import plan_model
+from multibox.runs.rules import Hardware
+from multibox.runs.settings import gather, resolve, size_settings
 from multibox.training.recipe import Recipe
 from multibox.workflows import explain_pictures
 from multibox.workflows.datasets import Data, open_dataset
 from multibox.workflows.models import load, locate
-from multibox.workflows.networks import load_network, size_settings
-from multibox.workflows.train_setup import fit_to_data
 
 
 @dataclass(frozen=True)
@@ -78,13 +79,15 @@ def explain(
         if given:
             raise UsageError("A saved model's design is fixed. Settings apply to a preset only.")
         # An .onnx file alone says what the layers are, which is enough without data.
-        saved = load_network(model) if data or model_files(locate(model))[0] else SSD(load(model).spec)
+        saved = load_network(locate(model)) if data or model_files(locate(model))[0] else SSD(load(model).spec)
     chosen, samples = resolve(given, saved.spec if saved else None), []
     if data:
         dataset = open_dataset(data, data_options)
         classes = saved.spec.classes if saved else dataset.classes
         samples = _labelled_samples(dataset, classes)
-        chosen = fit_to_data(chosen, classes, samples, saved)
+        chosen = plan_model(
+            chosen, DataSummary.of(classes, samples), Hardware(), saved.spec if saved else None
+        ).settings
         if not saved:
             log.info("A preset is untrained, so its negatives and detections are those of random weights.")
     with torch.random.fork_rng([]):

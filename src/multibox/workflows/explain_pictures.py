@@ -16,7 +16,7 @@ from multibox.inference.drawing import draw_boxes
 from multibox.inference.engines.pytorch import TorchEngine
 from multibox.network.ssd import SSD
 from multibox.report.sheets import contact_sheet
-from multibox.training.batches import Batches
+from multibox.training.input.batches import Batches
 from multibox.training.losses import MultiBoxLoss, hard_negatives
 from multibox.training.matching import labels_of
 from multibox.training.recipe import Recipe

@@ -19,9 +19,11 @@ from multibox.inference.detector import fit_to_input
 from multibox.inference.engines.pytorch import TorchEngine
 from multibox.network.transfer import at_size
 from multibox.notices import log
+from multibox.runs.folder import load_network
+from multibox.runs.settings import size_settings
 from multibox.workflows.datasets import Data
 from multibox.workflows.export_int8 import checked_int8
-from multibox.workflows.networks import load_network, size_settings
+from multibox.workflows.models import locate
 
 LABELS_FILE = "labels.txt"
 
@@ -49,7 +51,7 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"--out names the file to write, so it ends in .onnx, which {path} does not.")
     refuse_existing([path], overwrite)
-    network = load_network(model)
+    network = load_network(locate(model))
     width, height = size_settings(size).values() if size else network.spec.input.size_wh
     if profile == "detection-output" and not size:  # Frigate passes square regions
         width = height = max(width, height)

@@ -21,9 +21,9 @@ from multibox.geometry.boxes import area
 from multibox.geometry.placement import Placement, place, seen_size
 from multibox.inference.detector import Detector, fit_to_input
 from multibox.notices import log
+from multibox.runs.scoring import detect_all
 from multibox.spec import Input, ModelSpec
 from multibox.workflows.datasets import Data, open_dataset
-from multibox.workflows.evaluate import detect_all
 from multibox.workflows.models import load
 
 _CALIBRATION_PICTURES, _SCORED_PICTURES = 64, 300

@@ -1,15 +1,13 @@
-"""From what a user calls a model to a detector, or to its network."""
+"""From what a user calls a model to a detector."""
 
 from pathlib import Path
 
 from multibox.errors import naming_missing_extras
 from multibox.files import StrPath
 from multibox.inference.detector import Detector
-from multibox.inference.loading import GRAPH_FILE, open_engine
+from multibox.inference.loading import GRAPH_FILE, PACKAGED_FOLDER, open_engine
 from multibox.machine import cache_folder
 
-PACKAGED_MODEL = "mobile-voc"
-PACKAGED_FOLDER = Path(__file__).parents[1] / "ready" / PACKAGED_MODEL
 _TORCH = "https://download.pytorch.org/models"
 # The end of each file's name is the start of its SHA-256, and is checked.
 READY_MODELS = {
@@ -31,7 +29,7 @@ def load(
 def locate(model: StrPath) -> Path:
     """The path of a model. A ready model that is not in the cache yet is downloaded and converted."""
     path = Path(model).expanduser()
-    if str(model) == PACKAGED_MODEL and not path.exists():
+    if str(model) == PACKAGED_FOLDER.name and not path.exists():
         return PACKAGED_FOLDER
     if str(model) not in READY_MODELS or path.exists():
         return path

@@ -1,5 +1,6 @@
 """Settings in layers: a preset, then a TOML file, then single values."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from functools import reduce
@@ -12,10 +13,11 @@ from msgspec.structs import replace
 
 from multibox.data.formats.syntax import UnreadableError, read_text
 from multibox.errors import UsageError
-from multibox.network.presets import preset, resized
+from multibox.network.presets import resized
 from multibox.network.vgg import CONVOLUTIONS_PER_STAGE
 from multibox.spec import ModelSpec, Record
-from multibox.training.recipe import Recipe, recipe_for
+from multibox.training.recipe import Recipe
+from multibox.runs.presets import DEFAULT, preset
 
 Table = dict[str, Any]
 _BUDGETS = ("minutes", "epochs", "iterations")
@@ -33,7 +35,18 @@ class Settings(NamedTuple):
     given: Table  # only what the user set
 
     def is_given(self, key: str) -> bool:
-        return reduce(lambda table, part: (table or {}).get(part), key.split("."), self.given) is not None  # type: ignore[arg-type,return-value]
+        """A key that names no setting raises, so that a slip cannot pass for a setting left open."""
+        setting: Any = _Both(self.spec, self.recipe)
+        given: Any = self.given
+        for part in key.split("."):
+            setting, given = getattr(setting, part), (given or {}).get(part)
+        return given is not None
+
+    def suggest(self, values: Mapping[str, Any]) -> "Settings":
+        """With `values`, by their dotted keys, wherever the user has set nothing. Keys and values are checked."""
+        table = _overlay(msgspec.to_builtins(_Both(self.spec, self.recipe)), _unless_in(self.given, _nested(values)))
+        both = msgspec.convert(table, _Both)
+        return Settings(both.model, both.recipe, self.given)
 
 
 def gather(config: Path | None, values: Mapping[str, Any]) -> Table:
@@ -47,17 +60,27 @@ def gather(config: Path | None, values: Mapping[str, Any]) -> Table:
     values = {key: value for key, value in values.items() if value is not None}
     if isinstance(given.get("recipe"), dict) and any(f"recipe.{name}" in values for name in _BUDGETS):
         given["recipe"] = {key: value for key, value in given["recipe"].items() if key not in _BUDGETS}
-    for key, value in values.items():
-        given = _overlay(given, reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value))
-    return given
+    return _overlay(given, _nested(values))
+
+
+def size_settings(size: int | tuple[int, int] | str | None) -> dict[str, int]:
+    """320, (640, 384) or "640x384" as settings."""
+    if size is None:
+        return {}
+    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+    match = re.fullmatch(r"\s*(\d+)\s*(?:[xX\u00d7,]\s*(\d+)\s*)?", text)
+    if not match:
+        raise UsageError(f"The size {size!r} is neither one number, such as 320, nor WIDTHxHEIGHT, such as 640x384.")
+    return {"model.input.width": int(match[1]), "model.input.height": int(match[2] or match[1])}
 
 
 def resolve(given: Table, base: ModelSpec | None = None) -> Settings:
     """Lay the given settings over their preset, or over the model `base`, and adjust what follows from them."""
     changes = {key: value for key, value in given.items() if key != "preset"}
-    base = base or preset(str(given.get("preset", "mobile")))
+    base = base or preset(str(given.get("preset", DEFAULT))).spec
+    usual = _Both(base, preset(base.preset).recipe_for(base))
     try:
-        both = msgspec.convert(_overlay(msgspec.to_builtins(_Both(base, recipe_for(base))), changes), _Both)
+        both = msgspec.convert(_overlay(msgspec.to_builtins(usual), changes), _Both)
     except msgspec.ValidationError as error:
         raise UsageError(f"A setting is wrong: {str(error).replace('`$.', '`')}.") from error
     if fixed := [key for key in _NOT_SETTINGS if key in given.get("model", {})]:
@@ -90,17 +113,11 @@ def _follow_through(settings: Settings, base: ModelSpec) -> ModelSpec:
     return replace(spec, network=network, default_boxes=rule, scores=scores)
 
 
-def without_pretraining(settings: Settings) -> Recipe:
-    """Random weights are not worth freezing or sparing."""
-    recipe = replace(settings.recipe, frozen_stride=0, frozen_norms=False, frozen_depthwise=False)
-    if settings.is_given("recipe.solver.backbone_rate"):
-        return recipe
-    return replace(recipe, solver=replace(recipe.solver, backbone_rate=1))
-
-
-def to_toml(spec: ModelSpec, recipe: Recipe) -> str:
+def to_toml(spec: ModelSpec, recipe: Recipe, chooses_threshold: bool) -> str:
     """Every setting of a run, in the form that `--config` reads."""
     model = {key: value for key, value in msgspec.to_builtins(spec).items() if key not in _NOT_SETTINGS}
+    if chooses_threshold:  # passed back, it would stand as the user's choice
+        del model["selection"]["threshold"]
     return tomli_w.dumps(
         {"preset": spec.preset, "model": _without_none(model), "recipe": _without_none(msgspec.to_builtins(recipe))}
     )
@@ -109,6 +126,21 @@ def to_toml(spec: ModelSpec, recipe: Recipe) -> str:
 def _without_none(table: Table) -> Table:
     return {
         key: _without_none(each) if isinstance(each, dict) else each for key, each in table.items() if each is not None
+    }
+
+
+def _nested(values: Mapping[str, Any]) -> Table:
+    table: Table = {}
+    for key, value in values.items():
+        table = _overlay(table, reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value))
+    return table
+
+
+def _unless_in(given: Table, table: Table) -> Table:
+    return {
+        key: _unless_in(given.get(key, {}), value) if isinstance(value, dict) else value
+        for key, value in table.items()
+        if isinstance(value, dict) or key not in given
     }
 
 

@@ -1,6 +1,6 @@
 """Making batches ahead of the training step."""
 
-import signal
+import os
 import sys
 from collections import deque
 from collections.abc import Generator, Iterable
@@ -12,19 +12,25 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from multibox.machine import usable_cores
-from multibox.training.batches import Batch, Batches
+from multibox.training.distributed import processes_on_this_machine
+from multibox.training.input.batches import Batch, Batches
+from multibox.training.recipe import Recipe
 
 Order = tuple[int, bool]  # the arguments of `Batches.batch`
 _MOST_WORKERS = 12
 
 
+def worker_count(recipe: Recipe, device: torch.device) -> int:
+    if recipe.workers is not None:
+        return recipe.workers
+    cores = usable_cores() // processes_on_this_machine()
+    # On a CPU the network wants every core, and one worker fills its pauses.
+    return min(max(1, 1 + cores // 16 if device.type == "cpu" else cores - 1), _MOST_WORKERS)
+
+
 def feed(batches: Batches, orders: Iterable[Order], device: torch.device) -> Generator[Batch, None, None]:
     """The same batches whatever makes them, as each depends on its order alone."""
-    workers, cores = batches.recipe.workers, usable_cores()
-    if workers is None:
-        # On a CPU the network wants every core, and one worker fills its pauses.
-        spare = cores // torch.cuda.device_count() - 1 if device.type == "cuda" else 1 + cores // 16
-        workers = min(max(1, spare), _MOST_WORKERS)
+    workers = worker_count(batches.recipe, device)
     # Threads would contend for the interpreter, which a GPU needs for launching its kernels.
     # Only Linux can start processes without a `__main__` guard in the user's script.
     if device.type == "cuda" and sys.platform == "linux" and workers:
@@ -55,9 +61,8 @@ def from_processes(
     batches: Batches, orders: Iterable[Order], workers: int, pinned: bool
 ) -> Generator[Batch, None, None]:
     def begin(_: int) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the training loop to act on
+        os.setpgrp()  # a signal to the whole job, such as Ctrl-C, is for the training loop to act on
         cv2.setNumThreads(0)
-        batches.cache.room //= workers
 
     options: dict[str, Any] = {"num_workers": workers, "multiprocessing_context": "fork", "worker_init_fn": begin}
     yield from DataLoader(_ByOrder(batches), batch_size=None, sampler=orders, pin_memory=pinned, **options)

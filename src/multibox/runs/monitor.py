@@ -1,0 +1,130 @@
+"""What happens beside the steps of a run: the progress bar, validation, checkpoints, and the saved result."""
+
+from math import ceil
+
+import numpy as np
+from msgspec.structs import replace
+
+from multibox.data.holdout import TrainingSplits
+from multibox.data.summary import representative
+from multibox.evaluation.scores import Scored
+from multibox.files import REPORT_FILE, absolute
+from multibox.notices import log
+from multibox.report.progress import TrainingProgress, clock_time
+from multibox.report.score_page import Curves, write_score_page
+from multibox.runs.checkpoints import Checkpoint, Run
+from multibox.runs.folder import RunFolder
+from multibox.runs.settings import to_toml
+from multibox.runs.validation import choose_threshold, headline, validate
+from multibox.training.budget import Budget
+from multibox.training.history import EpochRow, Tally
+from multibox.training.rounding import round_to_bfloat16
+from multibox.training.trainer import Trainer
+
+_TRACE_POINTS = 60
+_SECONDS_TO_STOP = 5  # Docker kills a job ten seconds after asking it to stop
+_LEAST_AP50, _PICTURES_FOR_A_SIGN_OF_LIFE = 0.05, 16
+
+
+class Monitor:
+    """The training loop's observer. Every process validates, and only rank 0 has a `folder`."""
+
+    def __init__(
+        self, folder: RunFolder | None, run: Run, trainer: Trainer, budget: Budget, splits: TrainingSplits
+    ) -> None:
+        self._folder, self._run, self._trainer, self._budget, self._splits = folder, run, trainer, budget, splits
+        self._validation = splits.validation[:: run.validation_stride]
+        self.bar = TrainingProgress()
+        self.bar.epoch = run.history[-1].epoch + 1 if run.history else 1
+        if folder:
+            folder.begin(self._checkpoint(), to_toml(trainer.ema.spec, run.recipe, run.chooses_threshold))
+
+    def stepped(self, progress: float, losses: tuple[float, float], seconds_left: float) -> None:
+        self.bar.update(progress, sum(losses), seconds_left)
+        trace = self._run.trace
+        if not trace or len(trace) < progress * _TRACE_POINTS:
+            trace.append(Tally())
+        trace[-1].add(*losses)
+
+    def validate(self) -> tuple[float | None, float | None]:
+        if not self._validation:
+            return None, None
+        scores = validate(self._trainer, self._validation).scores
+        self.bar.scores = f"{headline(scores)}  "
+        return scores.ap, scores.ap50
+
+    def epoch_ended(self, row: EpochRow) -> None:
+        self._run.history.append(row)
+        self.bar.epoch = row.epoch + 1
+        if self._folder:
+            self._folder.add_epoch(row)
+
+    def checkpoint(self) -> None:
+        if self._folder:
+            self._folder.save_checkpoint(self._checkpoint())
+
+    def _checkpoint(self) -> Checkpoint:
+        self._run.seconds = self._budget.elapsed
+        return Checkpoint(self._trainer.ema.spec, self._run, self._trainer.state())
+
+    def finish(self, last: EpochRow | None) -> None:
+        """Save the EMA of the weights. Without a `last` epoch the run was interrupted, and keeps its checkpoint."""
+        model = self._trainer.ema
+        self._trainer.broadcast_ema()
+        if self._trainer.bfloat16:
+            round_to_bfloat16(model)
+        hurry = 1 if last else max(1, ceil(self._run.finishing_seconds / _SECONDS_TO_STOP))
+        scored = validate(self._trainer, self._validation[::hurry]) if self._validation else None
+        if scored:
+            if self._run.chooses_threshold and (threshold := choose_threshold(scored)):
+                model.spec = replace(model.spec, selection=replace(model.spec.selection, threshold=threshold))
+            log.info("Validation: %s  threshold %g", headline(scored.scores), model.spec.selection.threshold)
+            if last:
+                last.ap, last.ap50 = scored.scores.ap, scored.scores.ap50
+        warning = self._warn_if_nothing_is_learned(scored)
+        # The others wait, as `torchrun` would stop rank 0 if one of them ended first with Ctrl-C's status.
+        self._trainer.group.from_rank_zero(lambda: self._save(scored, last, warning))
+
+    def _warn_if_nothing_is_learned(self, scored: Scored | None) -> list[str]:
+        if not scored or scored.scores.ap50 is None:
+            known = representative(self._splits.train)
+            scored = validate(self._trainer, known[:: ceil(len(known) / _PICTURES_FOR_A_SIGN_OF_LIFE)])
+        if scored.scores.ap50 is None or scored.scores.ap50 >= _LEAST_AP50:
+            return []
+        warning = (
+            f"This model has learned next to nothing: AP50 is {scored.scores.ap50:.3f} after {self._trainer.steps} "
+            "steps. Give it a larger budget or a less busy machine, and look at the labels with `multibox check`."
+        )
+        log.warning("%s", warning)
+        return [warning]
+
+    def _save(self, scored: Scored | None, last: EpochRow | None, warning: list[str]) -> None:
+        folder, spec = self._folder, self._trainer.ema.spec
+        assert folder
+        if last:
+            self.epoch_ended(last)
+        notes = [
+            f"{spec.describe()}.",
+            f"Trained on {self._splits.description}.",
+            f"{'Finished' if last else 'Interrupted'} after {self._trainer.steps} steps "
+            f"and {clock_time(self._budget.elapsed)}.",
+            *warning,
+        ]
+        title = f"Training run: {absolute(folder.path).name}"
+        page = title, notes, scored, spec.selection.threshold, self._curves(), spec.input.levels
+        folder.save_model(self._trainer.ema)
+        folder.save_report(lambda path: write_score_page(path, *page))
+        if last:
+            folder.finish()
+        took = clock_time(self._budget.elapsed)
+        log.info("Saved the model and %s in %s, after %s.", REPORT_FILE, folder.workplace, took)
+        if folder.workplace != folder.path:
+            log.info("The earlier run stays in %s until this one has finished.", folder.path)
+
+    def _curves(self) -> Curves:
+        epochs_per_step, trace = self._run.recipe.epochs_per_step(len(self._splits.train)), self._run.trace
+        steps = np.cumsum([each.steps for each in trace], dtype=int)
+        steps += self._trainer.steps - steps.max(initial=0)  # steps that were skipped are in no tally
+        losses = [(step * epochs_per_step, *each.means) for step, each in zip(steps.tolist(), trace, strict=True)]
+        scores = [(row.step * epochs_per_step, row.ap50, row.ap) for row in self._run.history if row.ap is not None]
+        return Curves(np.array(losses), np.array(scores))

@@ -1,0 +1,99 @@
+"""The plan of a run: a function of its settings, a summary of its data and a description of the hardware.
+
+It has two parts, because the speed that a schedule in minutes goes by is measured on the planned network.
+"""
+
+from collections.abc import Iterable
+from math import ceil, sqrt
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from multibox.data.summary import DataSummary
+from multibox.geometry.fitting import first_useful_map, fit_shapes
+from multibox.network.ssd import SSD
+from multibox.runs import rules
+from multibox.runs.presets import preset
+from multibox.runs.rules import Choices, Hardware, Rule, Situation
+from multibox.runs.settings import Settings
+from multibox.spec import ModelSpec, Selection
+
+# Where a user sets any of these, the rule is left out as a whole: its choices only make sense together.
+_SET_BY_HAND: dict[Rule, tuple[str, ...]] = {
+    rules.input_size: ("model.input.width", "model.input.height", "model.input.tiled"),
+    rules.batch: ("recipe.batch",),
+}
+
+
+class Plan(NamedTuple):
+    settings: Settings
+    data: DataSummary
+    hardware: Hardware
+    start: ModelSpec | None = None  # of --from
+    speed: float = 0  # samples a second
+
+    @property
+    def situation(self) -> Situation:
+        return Situation(self.settings.spec, self.settings.recipe, self.data, self.hardware, self.start, self.speed)
+
+    @property
+    def seconds(self) -> float:
+        return self.situation.samples / self.speed
+
+    def following(self, chain: Iterable[Rule]) -> "Plan":
+        plan = self
+        for rule in chain:
+            if not any(map(plan.settings.is_given, _SET_BY_HAND.get(rule, ()))):
+                plan = plan._replace(settings=plan.settings.suggest(rule(plan.situation)))
+        return plan
+
+
+def plan_model(settings: Settings, data: DataSummary, hardware: Hardware, start: ModelSpec | None = None) -> Plan:
+    """The network, and what it is shown."""
+    spec = replace(settings.spec, classes=data.classes, category_ids=data.category_ids, unused_logits=())
+    chain = [rules.default_epochs, *preset(spec.preset).rules, _scales, _limits, rules.crops, rules.mosaic]
+    plan = Plan(settings._replace(spec=spec), data, hardware, start).following([*chain, _from_random_weights])
+    if not settings.is_given("model.default_boxes.shapes"):
+        plan = plan.following([_default_boxes])
+    return plan
+
+
+def plan_schedule(plan: Plan, speed: float) -> Plan:
+    """What follows from the number of samples that the budget holds."""
+    return plan._replace(speed=speed).following([rules.batch, rules.mixup])
+
+
+def _scales(now: Situation) -> Choices:
+    """How large the network sees these pictures, for tiling larger ones later, and which values are black and white."""
+    scale = np.median(np.sqrt(now.data.seen_sizes(now.spec.input).prod(1) / now.data.picture_sizes_wh.prod(1)))
+    levels = (now.keeps_predictors and now.spec.input.levels) or now.data.levels
+    return {"model.input.trained_scale": round(float(scale), 4), "model.input.levels": levels}
+
+
+def _limits(now: Situation) -> Choices:
+    """Room for the fullest picture's objects, and no threshold that was chosen for other data."""
+    old = now.spec.selection
+    factor = ceil(2 * now.data.most_objects / old.max_detections)
+    limits = {"max_detections": factor * old.max_detections, "top_k": factor * old.top_k}
+    return {"model.selection": {"threshold": Selection().threshold, **limits}}
+
+
+def _from_random_weights(now: Situation) -> Choices:
+    """They are not worth freezing or sparing."""
+    thawed = {"frozen_stride": 0, "frozen_norms": False, "frozen_depthwise": False, "solver": {"backbone_rate": 1}}
+    return {} if now.has_learned else {"recipe": thawed}
+
+
+def _default_boxes(now: Situation) -> Choices:
+    """Fill in a fitted rule's shapes, and leave out fine maps that no object needs."""
+    spec = now.spec
+    if spec.default_boxes.kind != "fitted" or now.keeps_predictors:
+        return {}
+    bare = replace(spec, network=replace(spec.network, maps=()), default_boxes=replace(spec.default_boxes, shapes=()))
+    steps = [sqrt(each.step_xy[0] * each.step_xy[1]) for each in SSD(bare).spec.maps]
+    sizes = now.data.object_sizes(spec.input)
+    return {
+        "model.network.maps": tuple(range(first_useful_map(sizes, steps), len(steps))),
+        "model.default_boxes.shapes": fit_shapes(sizes, steps),
+    }

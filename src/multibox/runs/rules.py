@@ -1,0 +1,217 @@
+"""How a run is fitted to its data, budget and hardware. Every tuned number is here; docs/benchmarks.md supports them.
+
+A rule returns settings by their keys, and those that the user gave win. Rules need neither PyTorch nor a clock.
+"""
+
+from collections.abc import Callable
+from math import ceil, inf, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from multibox.data.summary import DataSummary
+from multibox.spec import ModelSpec
+from multibox.training.recipe import LEAST_SHARD, Recipe
+
+# Work is counted in minutes of two cores with bfloat16, which train `mobile` on this many pixels a minute.
+_PIXELS_A_MINUTE, _USUAL_MINUTES = 7.5e8, 5
+_FLOAT32_SPEED = 0.5
+_CORE_SCALING, _GPU_SPEEDS = 0.75, {"cuda": 20, "mps": 4}  # estimates: nothing but two cores has been measured
+
+# Sides are those of a square of the same area. They are for the usual budget, and grow with a power of the work.
+_USUAL_SIDES, _SIDE_FOR_SMALL_OBJECTS, _CROP_SIDE, _SIDE_GROWTH = (256, 352), 580, 352, 0.2
+_LARGEST_USUAL_SIDE, _LARGEST_SIDE, _SIDE_STEP = 640, 1024, 32
+_ENOUGH_EPOCHS = 100  # the work that is left after these is better spent on resolution
+_SMALL_QUANTILE = 0.1
+_COMFORTABLE_PIXELS, _LEAST_PIXELS = 24, 16  # the side of a small object that the finest map finds easily, and at all
+_FOCUS_ON_CROPS = 0.6  # most windows of a large picture would otherwise be empty
+
+_MOSAIC_FADES = (0.2, 0.45)  # median object side, as a share of the picture's
+_SCARCITY_FADES = (300, 2000)  # objects in the training pictures
+_SCARCE_BACKBONE_RATE = 0.2
+_MOST_MIXUP, _MIXUP_GROWS = 0.5, (40, 120)  # passes over the pictures
+_SMALL_BATCH_CLIP = 20
+
+_VALIDATION_SPEED = 0.6  # float32 prediction, with decoding and NMS, against a training step
+_VALIDATION_SHARE, _FEWEST_TO_VALIDATE = 0.03, 10  # of a time budget, for the last validation; pictures
+_SAVING_SECONDS, _PARAMETERS_SAVED_A_SECOND = 1.5, 1e7
+SECONDS_THAT_REPAY_COMPILING = 900
+
+
+class Hardware(NamedTuple):
+    device: str = "cpu"  # or cuda, or mps
+    cores: int = 2  # for each process
+    bfloat16: bool = True
+    processes: int = 1
+
+    @property
+    def speed(self) -> float:
+        """Against two cores with bfloat16."""
+        on_cpu = (self.cores / 2) ** _CORE_SCALING * (1 if self.bfloat16 else _FLOAT32_SPEED)
+        return self.processes * _GPU_SPEEDS.get(self.device, on_cpu)
+
+
+class Situation(NamedTuple):
+    """What a rule may go by. `spec` and `recipe` hold the choices of the rules before it."""
+
+    spec: ModelSpec
+    recipe: Recipe
+    data: DataSummary
+    hardware: Hardware = Hardware()
+    start: ModelSpec | None = None  # of --from
+    speed: float = 0  # measured samples a second, once there is a network to measure
+
+    @property
+    def work(self) -> float:
+        """A budget in steps has no deadline, so it gets at least what the hardware does in the usual time."""
+        if self.recipe.minutes:
+            return self.recipe.minutes * self.hardware.speed
+        samples = self.recipe.steps(self.data.pictures) * self.recipe.pictures_per_step
+        return max(_USUAL_MINUTES * max(1, self.hardware.speed), samples * _USUAL_SIDES[0] ** 2 / _PIXELS_A_MINUTE)
+
+    @property
+    def samples(self) -> float:
+        """How many the run will train on. Only a budget in minutes asks the measured speed."""
+        if self.recipe.minutes:
+            return 60 * self.recipe.minutes * self.speed
+        if self.recipe.epochs:
+            return self.recipe.epochs * self.data.pictures
+        return self.recipe.steps(self.data.pictures) * self.recipe.pictures_per_step
+
+    @property
+    def samples_per_picture(self) -> float:
+        """How many training samples cover what predicting does for one picture."""
+        whole = self.spec.input.size_wh
+        seen = np.median(self.data.seen_sizes(self.spec.input).prod(1))
+        return float(max(seen, np.prod(whole)) / np.prod(self.recipe.augmentation.crop or whole))
+
+    @property
+    def keeps_predictors(self) -> bool:
+        """Classes of --from stay, and with them the input and the default boxes that their predictors learned."""
+        return self.start is not None and not set(self.start.classes).isdisjoint(self.data.classes)
+
+    @property
+    def has_learned(self) -> bool:
+        return bool(self.recipe.pretrained or self.start)
+
+    @property
+    def jitters(self) -> bool:
+        return self.recipe.augmentation.framing == "jitter"
+
+
+Choices = dict[str, Any]
+Rule = Callable[[Situation], Choices]
+
+
+def default_epochs(now: Situation) -> Choices:
+    """Many passes over a small data set and few over a large one: 100 over 400 pictures, 10 over 40,000."""
+    if now.recipe.minutes or now.recipe.epochs or now.recipe.iterations:
+        return {}
+    return {"recipe.epochs": min(300, ceil(2000 / sqrt(now.data.pictures)))}
+
+
+def input_size(now: Situation) -> Choices:
+    """The pictures' usual shape, at a size that suits their objects and the work.
+
+    It grows until small objects are comfortable or the work is used up, but always until they can be found at all.
+    Past the largest input, pictures are tiled.
+    """
+    if now.keeps_predictors or not now.jitters:
+        return {}
+    pictures = now.data.picture_sizes_wh
+    aspect = float(np.exp(np.log(pictures[:, 0] / pictures[:, 1]).mean()).clip(1 / 4, 4))
+    own_side = float(np.median(np.sqrt(pictures.prod(1))))
+    small = float(np.quantile(now.data.object_shares, _SMALL_QUANTILE))
+
+    affordable = sqrt(now.work * _PIXELS_A_MINUTE / (_ENOUGH_EPOCHS * now.data.pictures))
+    most = np.clip(_grown(_USUAL_SIDES[1], now), _USUAL_SIDES[1], _LARGEST_USUAL_SIDE)
+    usual = float(np.clip(affordable, _USUAL_SIDES[0], most))
+    side = max(min(_COMFORTABLE_PIXELS / small, _grown(_SIDE_FOR_SMALL_OBJECTS, now)), usual)
+    side = min(side, max(own_side, _USUAL_SIDES[0] / 2))  # enlarging adds no detail...
+    side = max(side, min(_LEAST_PIXELS / small, 2 * own_side))  # ...but it does give tiny objects cells of their own
+
+    tiled = side > 1.25 * _LARGEST_SIDE
+    width, height = _rounded(min(side, _LARGEST_SIDE), 1 if tiled else aspect)
+    return {"model.input": {"width": width, "height": height, "tiled": tiled, "trained_scale": tiled * side / own_side}}
+
+
+def crops(now: Situation) -> Choices:
+    """Windows to train on, where the input is large and the objects do not need all of it."""
+    target, crop = now.spec.input, now.recipe.augmentation.crop
+    if not crop and now.jitters and now.spec.default_boxes.kind == "fitted":
+        large = np.quantile(now.data.object_sizes(target).max(1), 1 - _SMALL_QUANTILE)
+        side = max(_grown(_CROP_SIDE, now), 1.8 * float(large))
+        if sqrt(target.width * target.height) >= max(1.2 * side, _USUAL_SIDES[1]):
+            width, height = _rounded(side, 1)
+            crop = min(width, target.width), min(height, target.height)
+    return {"recipe.augmentation.crop": crop, "recipe.augmentation.focus": _FOCUS_ON_CROPS} if crop else {}
+
+
+def _grown(usual_side: float, now: Situation) -> float:
+    return min(usual_side * (now.work / _USUAL_MINUTES) ** _SIDE_GROWTH, _LARGEST_SIDE)
+
+
+def _rounded(side: float, aspect: float) -> tuple[int, int]:
+    width, height = (_SIDE_STEP * round(side * each / _SIDE_STEP) for each in (sqrt(aspect), 1 / sqrt(aspect)))
+    return width, height
+
+
+def mosaic(now: Situation) -> Choices:
+    if not now.recipe.augmentation.mosaic_probability:
+        return {}
+    return {"recipe.augmentation.mosaic_probability": round(_suits_mosaic(now.data), 2)}
+
+
+def _suits_mosaic(data: DataSummary) -> float:
+    """A mosaic shows small objects among new neighbours, but it cuts large ones to pieces."""
+    return float(np.interp(np.median(data.object_shares), _MOSAIC_FADES, (1, 0)))
+
+
+def mixup(now: Situation) -> Choices:
+    """Mixup slows learning, and pays where pictures would be learned by heart.
+
+    That takes many passes from learned weights, but few if the objects are scarce and too large for a mosaic.
+    """
+    if not now.jitters:
+        return {}
+    passes = now.has_learned * now.samples / now.data.pictures / now.samples_per_picture
+    need = max(_scarcity(now.data) * (1 - _suits_mosaic(now.data)), float(np.interp(passes, _MIXUP_GROWS, (0, 1))))
+    return {"recipe.augmentation.mixup_probability": round(_MOST_MIXUP * need, 2)}
+
+
+def backbone_rate(now: Situation) -> Choices:
+    """Few objects teach a backbone less than they make it forget."""
+    rate = now.recipe.solver.backbone_rate * _SCARCE_BACKBONE_RATE ** _scarcity(now.data)
+    return {"recipe.solver.backbone_rate": round(rate, 4)}
+
+
+def _scarcity(data: DataSummary) -> float:
+    return float(np.interp(np.log(data.objects), np.log(_SCARCITY_FADES), (1, 0)))
+
+
+def batch(now: Situation) -> Choices:
+    """Halve the batch until the budget holds enough steps.
+
+    Each process brings a batch of its own, except under SGD: its rate belongs to its batch, so they share that out.
+    """
+    recipe, solver, processes = now.recipe, now.recipe.solver, now.hardware.processes
+    least = max(recipe.min_batch, LEAST_SHARD * processes)
+    size = max(recipe.batch * (1 if solver.kind == "sgd" else processes), LEAST_SHARD * processes)
+    accumulate, samples = recipe.accumulate, inf if recipe.iterations else now.samples
+    while samples / (size * accumulate) < recipe.min_steps and (accumulate > 1 or size // 2 >= least):
+        size, accumulate = (size, accumulate // 2) if accumulate > 1 else (size // 2, 1)
+    choices: Choices = {"recipe.batch": size, "recipe.accumulate": accumulate}
+    share = size * accumulate / recipe.pictures_per_step
+    if solver.kind == "sgd" and share < 1:  # its steps follow the gradient's length, which grows as the batch shrinks
+        choices["recipe.solver"] = {"rate": solver.rate * share**0.25, "clip_norm": solver.clip_norm or _SMALL_BATCH_CLIP}
+    return choices
+
+
+def ending(now: Situation, validation_pictures: int, parameters: int) -> tuple[int, float]:
+    """Every how-manieth validation picture the budget can afford, and the seconds that scoring and saving need."""
+    speed, stride = _VALIDATION_SPEED * now.speed / now.samples_per_picture, 1
+    if now.recipe.minutes and validation_pictures:
+        affordable = 60 * now.recipe.minutes * _VALIDATION_SHARE * speed
+        stride = ceil(validation_pictures / max(affordable, _FEWEST_TO_VALIDATE))
+    saving = _SAVING_SECONDS + parameters / _PARAMETERS_SAVED_A_SECOND
+    return stride, saving + (validation_pictures / stride + 3) / speed

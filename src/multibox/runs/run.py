@@ -1,0 +1,118 @@
+"""Beginning a run or taking one up again, and spending its budget."""
+
+from typing import NamedTuple
+
+from multibox.data.dataset import Dataset
+from multibox.data.holdout import TrainingSplits, training_splits
+from multibox.data.summary import DataSummary
+from multibox.errors import DataError
+from multibox.network.devices import can_compile
+from multibox.network.ssd import SSD
+from multibox.notices import log
+from multibox.report.progress import clock_time
+from multibox.runs import rules
+from multibox.runs.checkpoints import Checkpoint, Run, fingerprint
+from multibox.runs.folder import RunFolder
+from multibox.runs.hardware import Machine
+from multibox.runs.monitor import Monitor
+from multibox.runs.plan import Plan, plan_model, plan_schedule
+from multibox.runs.settings import Settings
+from multibox.runs.start import build_model, build_trainer
+from multibox.training.budget import Budget
+from multibox.training.input.batches import Batches
+from multibox.training.loop import noting_interrupts, run_loop
+from multibox.training.trainer import Trainer
+
+
+class Ready(NamedTuple):
+    """A run that can take its next step."""
+
+    trainer: Trainer
+    run: Run
+    splits: TrainingSplits
+
+
+def begin(
+    settings: Settings,
+    start: SSD | None,
+    dataset: Dataset,
+    train_split: str | None,
+    val_split: str | None,
+    machine: Machine,
+) -> Ready:
+    splits = training_splits(dataset, train_split, val_split, settings.recipe.seed)
+    data_fingerprint = _agreed_fingerprint(dataset, splits, machine)
+    if not any(sample.has_objects for sample in splits.train):
+        raise DataError("The training pictures have no usable boxes. `multibox check` says what was dropped.")
+    log.info("Training on %s.", splits.description)
+    data = DataSummary.of(dataset.classes, splits.train)
+    plan = plan_model(settings, data, machine.describe(settings.recipe), start.spec if start else None)
+    model = build_model(plan.settings, start)
+    machine.follow_free_cores(plan.settings.recipe)
+    plan = plan_schedule(plan, machine.measure_speed(model, plan.settings.recipe, splits.train))
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    _announce(plan, model, parameters)
+
+    run = Run(plan.settings.recipe, train_split, val_split, data_fingerprint, expected_seconds=plan.seconds)
+    run.chooses_threshold = not settings.is_given("model.selection.threshold")
+    run.validation_stride, run.finishing_seconds = rules.ending(plan.situation, len(splits.validation), parameters)
+    return Ready(build_trainer(model, run.recipe, machine.device, machine.group), run, splits)
+
+
+def resume(checkpoint: Checkpoint, dataset: Dataset, machine: Machine) -> Ready:
+    spec, run, tensors = checkpoint
+    splits = training_splits(dataset, run.train_split, run.val_split, run.recipe.seed)
+    if _agreed_fingerprint(dataset, splits, machine) != run.data_fingerprint:
+        raise DataError(
+            "The training data has changed since this run began. To build on what it has learned, pass its folder "
+            "to --from, with a new --out."
+        )
+    machine.follow_free_cores(run.recipe)
+    trainer = build_trainer(SSD(spec), run.recipe, machine.device, machine.group)
+    trainer.restore(tensors)
+    log.info("Resuming at step %d, with the run's own settings and budget.", trainer.steps)
+    return Ready(trainer, run, splits)
+
+
+def spend_budget(ready: Ready, folder: RunFolder | None, machine: Machine, started: float) -> bool:
+    """Train and save. Returns False if a signal ended the run early."""
+    trainer, run, splits = ready
+    batches = Batches(splits.train, trainer.ema.spec.input, run.recipe, machine.group)
+    repays = run.expected_seconds >= rules.SECONDS_THAT_REPAY_COMPILING and can_compile(machine.device)
+    if repays if run.recipe.compile == "auto" else run.recipe.compile:
+        log.info("Compiling the network, which delays the first step. --set recipe.compile=false leaves that out.")
+        trainer.compile(batches.batch(0))
+    budget = Budget(run.recipe, len(splits.train), started - run.seconds)
+    run.set_up_seconds = run.set_up_seconds or budget.elapsed
+    budget.set_up_seconds, budget.finishing_seconds = run.set_up_seconds, run.finishing_seconds
+    with noting_interrupts() as interrupted:
+        monitor = Monitor(folder, run, trainer, budget, splits)
+        with monitor.bar:
+            last = run_loop(trainer, batches, budget, run.tally, monitor, machine.threads, interrupted)
+        monitor.finish(last)
+    return last is not None
+
+
+def _agreed_fingerprint(dataset: Dataset, splits: TrainingSplits, machine: Machine) -> str:
+    ours = fingerprint(dataset.classes, splits.train)
+    if len(set(machine.group.all_gather_object((ours, len(splits.validation))))) > 1:
+        raise DataError("The processes found different data. Every machine needs the same pictures and labels.")
+    return ours
+
+
+def _announce(plan: Plan, model: SSD, parameters: int) -> None:
+    spec, recipe, hardware = model.spec, plan.settings.recipe, plan.hardware
+    log.info("%s, %.1f M parameters.", spec.describe(), parameters / 1e6)
+    if spec.input.tiled:
+        log.info("  The objects are small for their pictures, which are tiled at scale %g.", spec.input.trained_scale)
+    if spec.input.levels:
+        log.info("  In 16-bit and float pictures, %g is black and %g is white.", *spec.input.levels)
+    for each in spec.maps if spec.default_boxes.kind == "fitted" else ():
+        shapes = "  ".join(f"{width:.0f}x{height:.0f}" for width, height in each.shapes_wh)
+        log.info("  Default boxes on the %dx%d map: %s", each.columns, each.rows, shapes)
+    length = f"{recipe.iterations} iterations" if recipe.iterations else f"{recipe.epochs} epochs"
+    budget = f"{recipe.minutes:g} min" if recipe.minutes else f"{length}, about {clock_time(plan.seconds)}"
+    where = f"{hardware.device} in {hardware.processes} processes" if hardware.processes > 1 else hardware.device
+    log.info("Budget: %s, at batch %d on %s.", budget, recipe.pictures_per_step, where)
+    log.info("Rate: %g, and %g of that in the backbone.", recipe.solver.rate, recipe.solver.backbone_rate)
+    log.info("Augmentation: %s.", recipe.augmentation.describe())

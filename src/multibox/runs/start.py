@@ -1,0 +1,40 @@
+"""The network and the trainer that a run begins with."""
+
+from functools import partial
+
+import torch
+from msgspec.structs import replace
+
+from multibox.inference.loading import WEIGHTS_FILE
+from multibox.network.ssd import SSD
+from multibox.network.storage import load_weights
+from multibox.network.transfer import has_same_trunk, transfer
+from multibox.notices import log
+from multibox.runs.presets import preset
+from multibox.runs.settings import Settings
+from multibox.training.distributed import SINGLE_PROCESS, ProcessGroup
+from multibox.training.losses import MultiBoxLoss
+from multibox.training.recipe import Recipe
+from multibox.training.trainer import Trainer
+
+
+def build_model(settings: Settings, start: SSD | None) -> SSD:
+    """With the weights of `start`, else those that the recipe asks for."""
+    spec, pretrained = settings.spec, settings.recipe.pretrained
+    chosen, ready = preset(spec.preset), None
+    if start is None and pretrained is True and chosen.start and has_same_trunk(chosen.spec, spec):
+        log.info("Starting from the layers of %s.", chosen.start.name)
+        ready = load_weights(chosen.start / WEIGHTS_FILE)
+        spec = replace(spec, input=replace(spec.input, mean=ready.spec.input.mean, std=ready.spec.input.std))
+    torch.manual_seed(settings.recipe.seed)
+    model = SSD(spec, pretrained=bool(pretrained) and not (start or ready))
+    if start:
+        transfer(start, model)
+    elif ready:
+        transfer(ready, model, predictors=False)  # they belong to its default boxes, and ours are fitted anew
+    return model
+
+
+def build_trainer(model: SSD, recipe: Recipe, device: torch.device, group: ProcessGroup = SINGLE_PROCESS) -> Trainer:
+    loss = partial(MultiBoxLoss, matching=recipe.matching, loss=recipe.loss, group=group)
+    return Trainer(model, loss, recipe, device, group)
