@@ -1,9 +1,14 @@
+import base64
+import re
+
 import cv2
 import numpy as np
 import pytest
 import tifffile
+from labelling import write_voc
 from PIL import Image
 
+import multibox
 from multibox.data import pictures
 from multibox.data.levels import measure_levels
 from multibox.data.pictures import read_picture, read_thumbnail
@@ -90,6 +95,15 @@ def test_a_picture_in_other_units_is_reported(capsys, monkeypatch):
     monkeypatch.setattr(pictures, "_said", set())
     read_picture(frame(0) / 65535, levels=(29000, 30000))
     assert "values of 29000 to 30000" in capsys.readouterr().err
+
+
+def test_the_check_page_shows_a_thermal_object(tmp_path):
+    (path,) = write(tmp_path, [frame(0)])
+    write_voc(path.with_suffix(".xml"), [("warm", 50, 40, 80, 60)], (160, 120))
+    multibox.check(tmp_path, out=tmp_path / "check.html")
+    (address,) = re.findall(r'image/jpeg;base64,([^"]+)', (tmp_path / "check.html").read_text())
+    crop = read_picture(base64.b64decode(address)).pixels.astype(int)
+    assert crop[62, 62, 0] - crop[8, 8, 0] > 200
 
 
 def test_a_thumbnail_of_a_narrow_range_shows_the_object(tmp_path):

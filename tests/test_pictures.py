@@ -9,6 +9,7 @@ import pillow_heif
 import pytest
 import tifffile
 from conftest import python
+from labelling import write_picture, write_voc
 from PIL import Image, ImageOps
 
 from multibox.data import pictures
@@ -194,6 +195,19 @@ def test_damaged_files_are_named(tmp_path, picture, damage, suffix):
     for read in (read_header, read_thumbnail, read_picture):
         with pytest.raises(PictureError, match="broken"):
             read(path)
+
+
+def test_check_finds_damage_inside_a_file_and_pairs_no_label_with_a_raw_twin(tmp_path, command):
+    for name in ("good.jpg", "damaged.png"):
+        write_voc(write_picture(tmp_path / name).with_suffix(".xml"), [("cat", 10, 10, 50, 50)])
+    (tmp_path / "good.CR2").write_bytes(b"II*\0")
+    whole = (tmp_path / "damaged.png").read_bytes()
+    (tmp_path / "damaged.png").write_bytes(whole[:500] + bytes(50) + whole[550:])
+    report = command("check", tmp_path, "--json").json
+    assert [each["file"] for each in report["problems"] if each["kind"] == "unreadable_picture"] == [
+        str(tmp_path / "damaged.png")
+    ]
+    assert sum(split["images"] for split in report["splits"].values()) == 2
 
 
 def test_no_decoder_prints(tmp_path, picture):

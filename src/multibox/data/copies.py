@@ -13,6 +13,7 @@ from multibox.data.copy_names import Naming, naming
 from multibox.data.dataset import Problem, Sample
 from multibox.data.grouping import Link, UnionFind
 from multibox.data.likeness import Pair, alike_pairs, confirmed, signatures
+from multibox.errors import PictureError
 from multibox.geometry.boxes import iou
 from multibox.notices import log
 
@@ -29,6 +30,14 @@ class Comparison:
         self._samples = [sample for sample in dict.fromkeys(samples) if sample.path]
         self._paths = [sample.path for sample in self._samples if sample.path]
         self._gigabytes = gigabytes
+        self._errors: dict[Path | None, PictureError] = {}
+
+    def unreadable(self) -> list[Problem]:
+        """Pictures whose damage shows only in decoding. All are hashed to find them."""
+        blank = dict.fromkeys(self._paths[at] for at in np.flatnonzero(~self._vectors.any(1)))
+        return [
+            Problem(str(path), "unreadable_picture", str(self._errors[path])) for path in blank if path in self._errors
+        ]
 
     def links(self, samples: Sequence[Sample]) -> list[Link]:
         """What must stay on one side of a cut, the surest first."""
@@ -91,7 +100,7 @@ class Comparison:
 
     @cached_property
     def _vectors(self) -> np.ndarray:
-        return signatures(_affordable(self._samples, self._paths, self._gigabytes))
+        return signatures(_affordable(self._samples, self._paths, self._gigabytes), self._errors)
 
     def _link(self, pair: Pair) -> Link:
         return self._samples[pair[0]], self._samples[pair[1]]

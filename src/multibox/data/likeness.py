@@ -6,7 +6,7 @@ Charikar, 2002). Pages of text and X-rays have like thumbnails too, so a closer 
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -38,16 +38,17 @@ def _on_threads(job: Callable[[_Item], _Result], items: Sequence[_Item]) -> list
         return [result for batch in pool.map(lambda batch: list(map(job, batch)), batches) for result in batch]
 
 
-def signatures(paths: Sequence[Path | None]) -> np.ndarray:
-    """A unit vector for each picture; zeros for None and for a picture that is blank or cannot be read."""
-    return np.array(_on_threads(_signature, paths), np.float32).reshape(len(paths), _WEIGHTS.size)
+def signatures(paths: Sequence[Path | None], errors: dict[Path | None, PictureError]) -> np.ndarray:
+    """A unit vector for each picture; zeros for None, a blank one, and an unreadable one, which goes in `errors`."""
+    vectors = _on_threads(partial(_signature, errors=errors), paths)
+    return np.array(vectors, np.float32).reshape(len(paths), _WEIGHTS.size)
 
 
-def _signature(path: Path | None) -> np.ndarray:
+def _signature(path: Path | None, errors: dict[Path | None, PictureError]) -> np.ndarray:
     try:
         grey = read_thumbnail(path) if path else np.zeros((1, 1))
-    except PictureError:  # whatever needs its pixels reports it
-        grey = np.zeros((1, 1))
+    except PictureError as error:
+        grey, errors[path] = np.zeros((1, 1)), PictureError(str(error))  # whose traceback would hold the file's bytes
     small = cv2.resize(grey.astype(np.float32), (32, 32), interpolation=cv2.INTER_AREA)
     vector = (cv2.dct(small)[:_FREQUENCIES, :_FREQUENCIES] * _WEIGHTS).ravel()
     length = np.linalg.norm(vector)

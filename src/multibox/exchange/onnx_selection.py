@@ -24,10 +24,11 @@ _SUPPRESS = """
 """
 
 # Areas are taken in units of 32 pixels, as a consumer that runs in float16 would overflow on square pixels.
+# Axes count from the front: older ONNX Runtimes ignore a negative one when they reduce an empty tensor.
 _VOTE = """
     above = Constant <value_float = {above:.6f}> ()
     tiny = Constant <value_float = {own_weight:.9f}> ()
-    last = Constant <value_ints = [-1]> ()
+    axis2 = Constant <value_ints = [2]> ()
     class_table = Squeeze(by_class, axis0)
     highest = ReduceMax <keepdims = 0> (class_table, axis0)
     voting = Greater(highest, above)
@@ -54,9 +55,9 @@ _VOTE = """
     high = Min(own_high, voter_high)
     spans = Sub(high, low)
     shared_sides = Relu(spans)
-    own_area = ReduceProd <keepdims = 0> (own_sides, last)
-    voter_area = ReduceProd <keepdims = 0> (voter_sides, last)
-    shared = ReduceProd <keepdims = 0> (shared_sides, last)
+    own_area = ReduceProd <keepdims = 0> (own_sides, axis2)
+    voter_area = ReduceProd <keepdims = 0> (voter_sides, axis1)
+    shared = ReduceProd <keepdims = 0> (shared_sides, axis2)
     both = Add(own_area, voter_area)
     union = Sub(both, shared)
     divisor = Max(union, tiny)

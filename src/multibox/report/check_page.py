@@ -10,6 +10,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from multibox.data.audit import class_counts
 from multibox.data.dataset import Dataset
+from multibox.data.levels import measure_levels
 from multibox.errors import PictureError
 from multibox.report.pages import BLUE, ORANGE, embed_crop, embed_figure, write_page
 
@@ -51,10 +52,12 @@ def _crops(dataset: Dataset) -> dict[str, list[tuple[str, str]]]:
     most = max(1, min(_CROPS_A_CLASS, _CROPS_IN_ALL // max(1, len(dataset.classes))))
     crops: dict[int, list[tuple[str, str]]] = defaultdict(list)
     samples = [sample for sample in dataset.samples if sample.path]
+    levels = measure_levels([sample.path for sample in samples if sample.path])
     for index in np.random.default_rng(0).permutation(len(samples)).tolist():
         sample = samples[index]
         for label, row in {label: row for row, label in enumerate(sample.labels.tolist())}.items():
             if len(crops[label]) < most:
                 with suppress(PictureError):
-                    crops[label].append((sample.name, embed_crop(sample, sample.boxes_xyxy[row], _CROP_SIDE)))
+                    crop = embed_crop(sample, sample.boxes_xyxy[row], _CROP_SIDE, levels=levels)
+                    crops[label].append((sample.name, crop))
     return {dataset.classes[label]: crops[label] for label in sorted(crops)}

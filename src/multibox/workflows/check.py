@@ -107,8 +107,8 @@ def check(
         objects = ObjectSizes(
             spec.input.size_wh, percentiles, float(np.mean(sides < _TINY)), _fitted_share(sizes, spec)
         )
-    crossings, near_copies = _compare_pictures(dataset)
-    problems = dataset.problems + crossings
+    found, near_copies = _compare_pictures(dataset)
+    problems = dataset.problems + found
     report = CheckReport(dataset.format, dataset.classes, splits, problems, objects, near_copies, dataset.notes)
     if page:
         from multibox.report.check_page import write_check_page
@@ -122,7 +122,8 @@ def _compare_pictures(dataset: Dataset) -> tuple[list[Problem], NearCopies | Non
     comparison = Comparison(dataset.samples, _GIGABYTES_COMPARED)
     to_cut = dataset.splits.get(training_split_name(dataset.splits) or "", []) if "val" not in dataset.splits else []
     sizes = [len(group) for group in groups(to_cut, comparison.links(to_cut)) if len(group) > 1]
-    return comparison.crossings(separate_splits(dataset)), NearCopies(sum(sizes), len(sizes)) if sizes else None
+    problems = comparison.unreadable() + comparison.crossings(separate_splits(dataset))
+    return problems, NearCopies(sum(sizes), len(sizes)) if sizes else None
 
 
 def _summary(samples: Sequence[Sample], classes: Sequence[str]) -> SplitSummary:

@@ -64,7 +64,14 @@ def evaluate(
         from multibox.report.score_page import write_score_page
 
         title, notes = f"Scores: {data_title(data)}", [f"Split: {split}.", f"{detector.spec.describe()}."]
-        write_score_page(page, title, notes, Scored(read, results, scores), detector.spec.selection.threshold)
+        write_score_page(
+            page,
+            title,
+            notes,
+            Scored(read, results, scores),
+            detector.spec.selection.threshold,
+            levels=detector.spec.input.levels,
+        )
         log.info("Wrote %s", page)
     return replace(scores, unreadable=unreadable + len(samples) - len(read))
 
