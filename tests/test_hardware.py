@@ -49,7 +49,7 @@ def test_only_a_budget_in_minutes_changes_its_threads(
 ):
     notes = []
     monkeypatch.setattr(Threads, "note", lambda *_: notes.append(torch.get_num_threads()))
-    multibox.train(few_shapes, tmp_path, threads=2, **QUICK | budget)
+    multibox.train(few_shapes, tmp_path, threads=2, val_split="none", **QUICK | budget)
     assert set(notes) == ({2} if adapts else set())
 
 

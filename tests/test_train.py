@@ -20,6 +20,7 @@ from multibox.errors import DataError, ModelError, UsageError
 from multibox.network.presets import preset
 from multibox.network.ssd import SSD
 from multibox.network.storage import load_weights, read_tensors
+from multibox.runs.checkpoints import Checkpoint
 from multibox.runs.start import build_trainer
 from multibox.training import loop
 from multibox.training.budget import Budget
@@ -74,6 +75,22 @@ def test_ctrl_c_leaves_a_model_and_resuming_gives_the_same_weights(few_shapes, t
     assert len((tmp_path / "broken/metrics.csv").read_text().splitlines()) == 4
     with pytest.raises(UsageError, match=r"finished.*--from"):
         multibox.train(few_shapes, tmp_path / "broken", resume=True)
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_run_resumes_with_the_cut_that_it_began_with(shapes, tmp_path, monkeypatch, without_export, capsys, recorded):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        before_step(patch, lambda trainer: signal.raise_signal(signal.SIGINT))
+        multibox.train(shapes / "test", tmp_path, **QUICK | {"epochs": 1}, train_split="all")
+    checkpoint = Checkpoint.load(tmp_path / "checkpoint.safetensors")
+    held = len(checkpoint.run.cut)
+    if not recorded:  # as in format versions 1 and 2
+        checkpoint.run.cut = None
+        checkpoint.save(tmp_path / "checkpoint.safetensors")
+    monkeypatch.setattr("multibox.data.holdout._cut", lambda *_: pytest.fail("cut again"))
+    multibox.train(shapes / "test", tmp_path, resume=True)
+    assert held > 2
+    assert f"{60 - held} pictures of all, validating on {held}." in (tmp_path / "report.html").read_text()
 
 
 def test_the_saved_config_repeats_the_run(few_shapes, tmp_path, without_export):

@@ -7,12 +7,14 @@ from itertools import combinations
 import numpy as np
 
 from multibox.data.copies import copies_between
-from multibox.data.dataset import Dataset, Problem, Sample
+from multibox.data.dataset import Dataset, Mark, Problem, Sample
 from multibox.data.splits import separate_splits
 
 
 def class_counts(samples: Sequence[Sample], classes: int) -> np.ndarray:
-    return np.bincount(np.concatenate([np.empty(0, int), *(each.labels for each in samples)]), minlength=classes)
+    """Crowds and ignored areas are no objects."""
+    labels = (each.labels[each.marks != Mark.CROWD] for each in samples)
+    return np.bincount(np.concatenate([np.empty(0, int), *labels]), minlength=classes)
 
 
 def audit(dataset: Dataset, where: str) -> Iterator[Problem]:

@@ -11,6 +11,7 @@ from multibox.data.copies import Comparison, copies_between
 from multibox.data.copy_names import Naming
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.grouping import groups
+from multibox.data.split_names import EVERYTHING
 from multibox.data.splits import named_split, training_split_name
 from multibox.errors import DataError
 from multibox.notices import log
@@ -26,6 +27,7 @@ class TrainingSplits(NamedTuple):
     train: list[Sample]
     validation: list[Sample]
     description: str
+    cut: tuple[int, ...] = ()  # the places in the training split of the pictures that validate instead
 
 
 def training_splits(dataset: Dataset, train: str | None, validation: str | None, seed: int) -> TrainingSplits:
@@ -55,7 +57,27 @@ def training_splits(dataset: Dataset, train: str | None, validation: str | None,
     held, how = _cut(training, comparison, seed)
     kept, cut = [each for each in training if each not in held], [each for each in training if each in held]
     _report_thin_classes(dataset.classes, training, cut)
-    return TrainingSplits(kept, cut, f"{len(kept)} pictures of {train}, validating on {len(cut)} cut from it{how}")
+    description = f"{len(kept)} pictures of {train}, validating on {len(cut)} cut from it{how}"
+    return TrainingSplits(kept, cut, description, tuple(place for place, each in enumerate(training) if each in held))
+
+
+def splits_as_recorded(
+    dataset: Dataset, train: str | None, validation: str | None, cut: Sequence[int]
+) -> TrainingSplits:
+    """Those of a run under way, which held out the pictures at the places `cut` of its training split."""
+    train = train or training_split_name(dataset.splits) or EVERYTHING
+    training, places = named_split(dataset, train), set(cut)
+    kept = [each for place, each in enumerate(training) if place not in places]
+    held = [each for place, each in enumerate(training) if place in places]
+    if not held and (validation or "").lower() != "none":
+        held = _given_validation(dataset, validation, training)
+    return TrainingSplits(kept, held, f"{len(kept)} pictures of {train}, validating on {len(held)}", tuple(cut))
+
+
+def cut_file_by_file(dataset: Dataset, train: str | None, seed: int) -> list[int]:
+    """The cut of a checkpoint from before format version 3, which did not record it."""
+    training = named_split(dataset, train or training_split_name(dataset.splits) or EVERYTHING)
+    return [place for place, each in enumerate(training) if _draw(each, seed) < VALIDATION_SHARE]
 
 
 def _given_validation(dataset: Dataset, name: str | None, training: Sequence[Sample]) -> list[Sample]:

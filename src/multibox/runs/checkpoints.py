@@ -27,6 +27,7 @@ class Run(msgspec.Struct):
     train_split: str | None
     val_split: str | None
     data_fingerprint: str
+    cut: tuple[int, ...] | None = None  # as in `TrainingSplits`; format versions before 3 did not record it
     chooses_threshold: bool = True
     validation_stride: int = 1  # a short budget validates on every so-manieth picture
     seconds: float = 0.0

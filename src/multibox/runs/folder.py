@@ -55,7 +55,9 @@ class RunFolder:
                 yield cls(path, unfinished, resumes=True)
                 return
             if resume and (path / WEIGHTS_FILE).exists():
-                raise UsageError(f"The run in {path} is finished. To train it further, use --from {path} and a new --out.")
+                raise UsageError(
+                    f"The run in {path} is finished. To train it further, use --from {path} and a new --out."
+                )
             if unfinished and not overwrite:
                 raise UsageError(f"{path} holds an unfinished run. Pass --resume to go on with it, or --overwrite.")
             refuse_existing((path / name for name in _RUN_FILES), overwrite)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -15,10 +14,9 @@ from multibox.runs.start import build_trainer
 from multibox.training.distributed import SINGLE_PROCESS, ProcessGroup
 from multibox.training.input.batches import Batches
 from multibox.training.input.feeding import worker_count
-from multibox.training.losses import MultiBoxLoss
 from multibox.training.recipe import Recipe
 from multibox.training.threads import Threads
-from multibox.training.trainer import Trainer, precision_for
+from multibox.training.trainer import precision_for
 
 _LEAST_STEPS, _MOST_STEPS = 3, 8
 
@@ -33,7 +31,9 @@ class Machine(NamedTuple):
     def describe(self, recipe: Recipe) -> Hardware:
         """Rank 0's, so that every process makes the same plan."""
         bfloat16 = precision_for(recipe, self.device) == torch.bfloat16
-        return self.group.from_rank_zero(lambda: Hardware(self.device.type, self.threads.most, bfloat16, self.group.size))
+        return self.group.from_rank_zero(
+            lambda: Hardware(self.device.type, self.threads.most, bfloat16, self.group.size)
+        )
 
     def follow_free_cores(self, recipe: Recipe) -> None:
         self.threads.adapts = self.device.type == "cpu" and recipe.minutes is not None

@@ -203,7 +203,10 @@ def batch(now: Situation) -> Choices:
     choices: Choices = {"recipe.batch": size, "recipe.accumulate": accumulate}
     share = size * accumulate / recipe.pictures_per_step
     if solver.kind == "sgd" and share < 1:  # its steps follow the gradient's length, which grows as the batch shrinks
-        choices["recipe.solver"] = {"rate": solver.rate * share**0.25, "clip_norm": solver.clip_norm or _SMALL_BATCH_CLIP}
+        choices["recipe.solver"] = {
+            "rate": solver.rate * share**0.25,
+            "clip_norm": solver.clip_norm or _SMALL_BATCH_CLIP,
+        }
     return choices
 
 

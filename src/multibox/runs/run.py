@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from multibox.data.dataset import Dataset
-from multibox.data.holdout import TrainingSplits, training_splits
+from multibox.data.holdout import TrainingSplits, cut_file_by_file, splits_as_recorded, training_splits
 from multibox.data.summary import DataSummary
 from multibox.errors import DataError
 from multibox.network.devices import can_compile
@@ -53,7 +53,7 @@ def begin(
     parameters = sum(parameter.numel() for parameter in model.parameters())
     _announce(plan, model, parameters)
 
-    run = Run(plan.settings.recipe, train_split, val_split, data_fingerprint, expected_seconds=plan.seconds)
+    run = Run(plan.settings.recipe, train_split, val_split, data_fingerprint, splits.cut, expected_seconds=plan.seconds)
     run.chooses_threshold = not settings.is_given("model.selection.threshold")
     run.validation_stride, run.finishing_seconds = rules.ending(plan.situation, len(splits.validation), parameters)
     return Ready(build_trainer(model, run.recipe, machine.device, machine.group), run, splits)
@@ -61,7 +61,11 @@ def begin(
 
 def resume(checkpoint: Checkpoint, dataset: Dataset, machine: Machine) -> Ready:
     spec, run, tensors = checkpoint
-    splits = training_splits(dataset, run.train_split, run.val_split, run.recipe.seed)
+    if run.cut is None:
+        whole = splits_as_recorded(dataset, run.train_split, "none", ()).train
+        was_cut = fingerprint(dataset.classes, whole) != run.data_fingerprint
+        run.cut = tuple(cut_file_by_file(dataset, run.train_split, run.recipe.seed)) if was_cut else ()
+    splits = splits_as_recorded(dataset, run.train_split, run.val_split, run.cut)
     if _agreed_fingerprint(dataset, splits, machine) != run.data_fingerprint:
         raise DataError(
             "The training data has changed since this run began. To build on what it has learned, pass its folder "

@@ -43,5 +43,3 @@ def tabulate(samples: Sequence[Sample], found: Sequence[Found | None]) -> tuple[
         raise DataError("None of the pictures to score could be read.")
     rows = [(np.full(len(each[0]), picture), *each) for picture, each in enumerate(filter(None, found))]
     return read, Results(*map(np.concatenate, zip(*rows, strict=True)))
-
-

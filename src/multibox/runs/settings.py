@@ -15,9 +15,9 @@ from multibox.data.formats.syntax import UnreadableError, read_text
 from multibox.errors import UsageError
 from multibox.network.presets import resized
 from multibox.network.vgg import CONVOLUTIONS_PER_STAGE
+from multibox.runs.presets import DEFAULT, preset
 from multibox.spec import ModelSpec, Record
 from multibox.training.recipe import Recipe
-from multibox.runs.presets import DEFAULT, preset
 
 Table = dict[str, Any]
 _BUDGETS = ("minutes", "epochs", "iterations")

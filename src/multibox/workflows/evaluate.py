@@ -88,7 +88,7 @@ def score(
     dataset = open_dataset(data, data_options, labels_only=True)
     _, samples = _choose(dataset, split)
     rename = partial(renamed, rename=data_options.get("rename") or {})
-    found = read_results(Path(results), samples, dataset.classes, rename)
+    found = read_results(Path(results), samples, dataset.classes, rename, data_options.get("encoding") or "utf-8")
     return _score(samples, found, dataset.classes, max_detections)
 
 
