@@ -34,7 +34,7 @@ def test_folding_and_freezing_change_no_output(backbone):
             for values in (norm.running_mean, norm.running_var, norm.weight.data, norm.bias.data):
                 values += 0.1 * torch.rand_like(values)
     fast = deepcopy(model)
-    prepare_for_training(fast, RECIPES["mobile"], cpu_bfloat16=True)
+    prepare_for_training(fast, RECIPES["mobile"], torch.bfloat16)
     pictures = torch.randn(2, 3, 64, 96)
     torch.testing.assert_close(fast.backbone(pictures), model.backbone.eval()(pictures), rtol=1e-3, atol=1e-3)
     assert any("forward" in vars(layer) for layer in fast.modules())
@@ -46,7 +46,7 @@ def test_folding_and_freezing_change_no_output(backbone):
 @pytest.mark.parametrize("name", ["ssd512", "ssdlite320"])
 def test_strided_gradients_are_right_on_a_map_one_cell_wide(name):
     model = SSD(preset(name, size_wh=(96, 64))).to(memory_format=torch.channels_last)
-    prepare_for_training(model, RECIPES[name], cpu_bfloat16=True)
+    prepare_for_training(model, RECIPES[name], torch.bfloat16)
     layer = next(each for each in model.extras[3].modules() if getattr(each, "stride", 0) == (2, 2))
     features = torch.randn(2, 2, 1, layer.in_channels).permute(0, 3, 1, 2).bfloat16()
     plain = functional.conv2d(features.float(), layer.weight, layer.bias, 2, 1, groups=layer.groups)

@@ -15,7 +15,7 @@ from multibox.errors import ModelError, UsageError
 from multibox.exchange import profiles
 from multibox.geometry.boxes import iou
 from multibox.workflows import export as export_workflow
-from multibox.workflows import export_int8
+from multibox.workflows.export import int8 as export_int8
 
 
 @pytest.fixture(autouse=True)

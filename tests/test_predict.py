@@ -71,7 +71,7 @@ def test_thinning_on_the_device_changes_no_detection(run, shapes, monkeypatch, t
 
 def as_if_on_a_gpu(model):
     engine = TorchEngine(model)
-    engine._on_gpu, engine.lanes = True, 4
+    engine._on_gpu, engine.streams = True, 4
     return multibox.Detector(engine)
 
 

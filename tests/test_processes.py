@@ -14,7 +14,7 @@ from media import PIXELS, write_clip
 from PIL import Image
 
 from multibox.inference.sources import expand
-from multibox.workflows.interrupts import uninterrupted
+from multibox.interrupts import uninterrupted
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
 MANY = 900  # their lines overfill a pipe, so the command cannot finish before it is stopped

@@ -20,7 +20,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on s
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
 Split = Annotated[str | None, Option(help="The split to score. By default test, else val, else everything.")]
 Engine = Annotated[str, Option(help="auto, openvino, onnxruntime or torch.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Tile = Annotated[bool | None, Option(help="Cut pictures into tiles, at the scale of the training pictures.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads. By default, all.")]
 MaxDetections = Annotated[int | None, Option(min=1, help="The most detections in one picture.")]

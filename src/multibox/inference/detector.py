@@ -105,7 +105,7 @@ class Detector:
         for live, items in groupby(every, lambda item: isinstance(item, Frame) and item.live):
             # Reading ahead would make a live source's frames stale.
             one_by_one = (self._detect([item], options, streaming=False)[0] for item in items)
-            for outcome in one_by_one if live else self._in_lanes(items, options):
+            for outcome in one_by_one if live else self._in_parallel(items, options):
                 if isinstance(outcome, Detections):
                     yield outcome
                 elif on_error:
@@ -113,12 +113,12 @@ class Detector:
                 else:
                     raise outcome
 
-    def _in_lanes(self, items: Iterator[Item], options: Options) -> Iterator[Outcome]:
-        with ThreadPoolExecutor(self.engine.lanes) as pool:
+    def _in_parallel(self, items: Iterator[Item], options: Options) -> Iterator[Outcome]:
+        with ThreadPoolExecutor(self.engine.streams) as pool:
             running: deque[Future[list[Outcome]]] = deque()
             while batch := list(islice(items, self.engine.batch)):
                 running.append(pool.submit(self._detect, batch, options, streaming=True))
-                while running and (running[0].done() or len(running) > 2 * self.engine.lanes):
+                while running and (running[0].done() or len(running) > 2 * self.engine.streams):
                     yield from running.popleft().result()
             for future in running:
                 yield from future.result()

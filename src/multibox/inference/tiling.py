@@ -1,9 +1,10 @@
 """A large picture as overlapping tiles, and their detections as one set."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, product
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,35 +26,60 @@ def tile_grid(size_wh: tuple[int, int], tile_wh: tuple[int, int]) -> np.ndarray:
     return np.array([[(x0, y0, x1, y1) for x0, x1 in spans[0]] for y0, y1 in spans[1]])
 
 
+class _Views(NamedTuple):
+    """Every tile's detections, in one table."""
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    labels: np.ndarray
+    starts: np.ndarray  # each tile's first row, and then the end
+
+
 def merge(grid: np.ndarray, found: Sequence[Selected], agnostic: bool) -> Selected:
     """Join the detections of all tiles, given row by row in the whole picture's pixels, so each object counts once."""
-    rows, columns, _ = grid.shape
-    tiles = grid.reshape(-1, 4)
-    starts = np.cumsum([0, *(len(each.scores) for each in found)])
     boxes, scores, labels = (np.concatenate([each[field] for each in found]) for field in range(3))
-    own = np.repeat(tiles, np.diff(starts), 0)
-    margin = max(2, _NEAR_EDGE * (tiles[0, 2:] - tiles[0, :2]).max())
-    on_seam = (np.abs(boxes - own) <= margin) & (own != (*tiles[0, :2], *tiles[-1, 2:]))
-    alive = ~_seen_better_next_door(grid, starts, boxes, on_seam, margin)
-
-    group = list(range(len(boxes)))
-    for row, column, (down, across) in product(range(rows), range(columns), ((0, 1), (1, -1), (1, 0), (1, 1))):
-        if row + down < rows and 0 <= column + across < columns:
-            pair = row * columns + column, (row + down) * columns + column + across
-            first, second = (starts[tile] + np.flatnonzero(alive[starts[tile] : starts[tile + 1]]) for tile in pair)
-            allowed = agnostic | (labels[first][:, None] == labels[second])
-            for a, b in _same_objects(boxes[first], boxes[second], tiles[list(pair)], allowed):
-                group[_root(group, first[a])] = _root(group, second[b])
-
-    members = defaultdict(list)
-    for index in np.argsort(-scores, kind="stable").tolist():
-        if alive[index]:
-            members[_root(group, index)].append(index)
-    best = [each[0] for each in members.values()]
-    merged = np.array([_whole_box(boxes[each], on_seam[each]) for each in members.values()], np.float32).reshape(-1, 4)
+    views = _Views(boxes, scores, labels, np.cumsum([0, *(len(each.scores) for each in found)]))
+    margin = max(2, _NEAR_EDGE * (grid[0, 0, 2:] - grid[0, 0, :2]).max())
+    on_seam = _sides_on_seams(grid, views, margin)
+    kept = ~_seen_better_next_door(grid, views.starts, boxes, on_seam, margin)
+    objects = _views_by_object(grid, views, kept, agnostic)
+    best = [rows[0] for rows in objects]
+    merged = np.array([_whole_box(boxes[rows], on_seam[rows]) for rows in objects], np.float32).reshape(-1, 4)
     return Selected(
         merged, scores[best], labels[best], max(each.best_score for each in found), any(each.capped for each in found)
     )
+
+
+def _sides_on_seams(grid: np.ndarray, views: _Views, margin: float) -> np.ndarray:
+    """Which sides [N, 4] of each box touch an edge of its tile that is not an edge of the picture."""
+    own_tiles = np.repeat(grid.reshape(-1, 4), np.diff(views.starts), 0)
+    picture = (*grid[0, 0, :2], *grid[-1, -1, 2:])
+    return (np.abs(views.boxes - own_tiles) <= margin) & (own_tiles != picture)
+
+
+def _views_by_object(grid: np.ndarray, views: _Views, kept: np.ndarray, agnostic: bool) -> list[list[int]]:
+    """The rows that show each object. Objects, and the rows of each, are in order of falling score."""
+    tiles = grid.reshape(-1, 4)
+    rows_of = [start + np.flatnonzero(kept[start:end]) for start, end in pairwise(views.starts)]
+    parents = list(range(len(kept)))
+    for tile, neighbour in _neighbours(*grid.shape[:2]):
+        ours, theirs = rows_of[tile], rows_of[neighbour]
+        allowed = agnostic | (views.labels[ours][:, None] == views.labels[theirs])
+        for a, b in _same_objects(views.boxes[ours], views.boxes[theirs], tiles[[tile, neighbour]], allowed):
+            parents[_root(parents, ours[a])] = _root(parents, theirs[b])
+
+    objects = defaultdict(list)
+    for row in np.argsort(-views.scores, kind="stable").tolist():
+        if kept[row]:
+            objects[_root(parents, row)].append(row)
+    return list(objects.values())
+
+
+def _neighbours(rows: int, columns: int) -> Iterator[tuple[int, int]]:
+    """Each pair of tiles that touch, once."""
+    for row, column, (down, across) in product(range(rows), range(columns), ((0, 1), (1, -1), (1, 0), (1, 1))):
+        if row + down < rows and 0 <= column + across < columns:
+            yield row * columns + column, (row + down) * columns + column + across
 
 
 def _seen_better_next_door(
@@ -84,9 +110,9 @@ def _same_objects(
     return list(zip(np.flatnonzero(mutual).tolist(), partners[mutual].tolist(), strict=True))
 
 
-def _root(group: list[int], index: int) -> int:
-    while group[index] != index:
-        index = group[index]
+def _root(parents: list[int], index: int) -> int:
+    while parents[index] != index:
+        index = parents[index]
     return index
 
 

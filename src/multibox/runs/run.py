@@ -6,6 +6,7 @@ from multibox.data.dataset import Dataset
 from multibox.data.holdout import TrainingSplits, cut_file_by_file, splits_as_recorded, training_splits
 from multibox.data.summary import DataSummary
 from multibox.errors import DataError
+from multibox.interrupts import noting_interrupts
 from multibox.network.devices import can_compile
 from multibox.network.ssd import SSD
 from multibox.notices import log
@@ -20,7 +21,7 @@ from multibox.runs.settings import Settings
 from multibox.runs.start import build_model, build_trainer
 from multibox.training.budget import Budget
 from multibox.training.input.batches import Batches
-from multibox.training.loop import noting_interrupts, run_loop
+from multibox.training.loop import run_loop
 from multibox.training.trainer import Trainer
 
 

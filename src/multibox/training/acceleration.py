@@ -47,7 +47,7 @@ def fastest_convolutions() -> Iterator[None]:
         torch.backends.cudnn.benchmark = before
 
 
-def prepare_for_training(model: SSD, recipe: Recipe, cpu_bfloat16: bool) -> None:
+def prepare_for_training(model: SSD, recipe: Recipe, precision: torch.dtype) -> None:
     """Freeze what the recipe freezes, and reroute slow layers. The model then serves for training only."""
     example = torch.linspace(-1, 1, 3 * _PROBE_SIDE**2, device=model.mean.device).view(1, 3, _PROBE_SIDE, -1)
     widths, norm_of = trace(model.backbone.eval(), example)
@@ -60,10 +60,10 @@ def prepare_for_training(model: SSD, recipe: Recipe, cpu_bfloat16: bool) -> None
     model.train()
     for norm in fixed_norms:
         norm.eval().weight.requires_grad_(False)
-    if cpu_bfloat16:
-        for layer in model.modules():
-            if _is_depthwise(layer) or (type(layer) is nn.Conv2d and layer.stride != (1, 1)):
-                vars(layer)["_conv_forward"] = partial(_bfloat16_forward, layer)
+    for layer in model.modules() if example.is_cpu else ():
+        is_strided = type(layer) is nn.Conv2d and layer.stride != (1, 1)
+        if _is_depthwise(layer) or (is_strided and precision == torch.bfloat16):
+            vars(layer)["_conv_forward"] = partial(_cpu_forward, layer)
 
 
 def _is_depthwise(layer: nn.Module) -> TypeGuard[nn.Conv2d]:
@@ -91,7 +91,7 @@ def _folded_forward(convolution: nn.Conv2d, norm: Any, features: Tensor) -> Tens
     return convolution._conv_forward(features, convolution.weight * scale.view(-1, 1, 1, 1), norm.bias - centre * scale)
 
 
-def _bfloat16_forward(layer: nn.Conv2d, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _cpu_forward(layer: nn.Conv2d, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if features.shape[3] == 1:  # on a map one cell wide, oneDNN's strided weight gradient reads unset memory
         with torch.autocast("cpu", enabled=False):
             return nn.Conv2d._conv_forward(layer, features.float(), weight, bias).to(features.dtype)
@@ -103,8 +103,8 @@ def _bfloat16_forward(layer: nn.Conv2d, features: Tensor, weight: Tensor, bias: 
 class Depthwise(torch.autograd.Function):
     """A depthwise convolution whose input gradient is itself a forward convolution.
 
-    In bfloat16, oneDNN's own gradient is some forty times slower wherever the stride is 2, and it computes the
-    weights' gradient even when only the bias needs one.
+    In bfloat16, oneDNN's own gradient is some forty times slower wherever the stride is 2. In any precision it
+    computes the weights' gradient even when only the bias needs one.
     """
 
     @staticmethod

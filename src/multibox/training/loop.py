@@ -1,10 +1,9 @@
 """The training loop: steps until the budget is spent, with validation and checkpoints as time allows."""
 
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from itertools import count
 from math import ceil
 from typing import Protocol, TypeVar
@@ -112,26 +111,3 @@ class _Chore:
         result = work()
         self._due = time.monotonic() + max(self._least, (time.monotonic() - start) / _CHORE_SHARE)
         return result
-
-
-@contextmanager
-def noting_interrupts() -> Iterator[threading.Event]:
-    """Let the first Ctrl-C or SIGTERM wait until the step has ended and the model is saved. A second acts at once."""
-    interrupted = threading.Event()
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM) if in_main_thread}
-
-    def restore() -> None:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-    def note(*_: object) -> None:
-        interrupted.set()
-        restore()
-
-    for number in previous:
-        signal.signal(number, note)
-    try:
-        yield interrupted
-    finally:
-        restore()

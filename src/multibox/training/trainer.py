@@ -55,7 +55,7 @@ class Trainer:
         self.ema = deepcopy(model).to(device).to(memory_format=torch.channels_last).eval()
         crop = recipe.augmentation.crop
         self._live = deepcopy(at_size(model, crop) if crop else model).to(device).to(memory_format=torch.channels_last)
-        prepare_for_training(self._live, recipe, cpu_bfloat16=self.bfloat16 and device.type == "cpu")
+        prepare_for_training(self._live, recipe, self._precision)
         self._loss = loss_for(self._live)
         self._ddp = _distributed(self._live) if group.size > 1 else None
         self._learning = [parameter for parameter in self._live.parameters() if parameter.requires_grad]

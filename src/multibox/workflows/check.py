@@ -13,6 +13,7 @@ from multibox.data.copies import Comparison
 from multibox.data.dataset import Dataset, Problem, Sample
 from multibox.data.grouping import groups
 from multibox.data.loading import load_dataset
+from multibox.data.opening import Data, data_title
 from multibox.data.options import DataOptions
 from multibox.data.splits import separate_splits, training_split_name
 from multibox.data.summary import DataSummary
@@ -24,7 +25,6 @@ from multibox.notices import log
 from multibox.runs.presets import DEFAULT, preset
 from multibox.runs.rules import Situation, input_size
 from multibox.spec import ModelSpec
-from multibox.workflows.datasets import Data, data_title
 
 _OBJECTS_MATCHED = 1500
 _TINY = 8

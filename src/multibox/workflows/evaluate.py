@@ -10,6 +10,7 @@ import numpy as np
 
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.loading import renamed
+from multibox.data.opening import Data, data_title, open_dataset
 from multibox.data.options import DataOptions
 from multibox.data.splits import scoring_split
 from multibox.errors import DataError
@@ -21,7 +22,6 @@ from multibox.files import REPORT_FILE, StrPath, page_to_write
 from multibox.inference.detector import Detector
 from multibox.notices import log
 from multibox.runs.scoring import detect_all
-from multibox.workflows.datasets import Data, data_title, open_dataset
 from multibox.workflows.models import load
 
 

@@ -18,8 +18,8 @@ from multibox.inference.detector import Detector
 from multibox.inference.options import STREAM_KEYWORDS
 from multibox.inference.sources import identified, is_live, media_in, names_many_files
 from multibox.notices import log
+from multibox.report.prediction_files import FORMATS, Outputs
 from multibox.workflows.models import load
-from multibox.workflows.predict_outputs import FORMATS, Outputs
 
 
 def predict(

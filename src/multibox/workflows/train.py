@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 import torch
 
+from multibox.data.opening import Data, open_dataset
 from multibox.data.options import DataOptions
 from multibox.errors import UsageError
 from multibox.files import StrPath
@@ -22,7 +23,6 @@ from multibox.runs.settings import gather, resolve, size_settings
 from multibox.training.acceleration import fastest_convolutions, reusing_memory
 from multibox.training.distributed import process_group, restarts
 from multibox.training.threads import cpu_threads
-from multibox.workflows.datasets import Data, open_dataset
 from multibox.workflows.models import load, locate
 
 

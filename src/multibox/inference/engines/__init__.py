@@ -21,7 +21,7 @@ class Engine(Protocol):
     name: str
     spec: ModelSpec
     batch: int  # how many pictures at once suit a stream
-    lanes: int  # how many batches at once suit a stream
+    streams: int  # how many batches run at once, where many follow
 
     def run(self, pixels: np.ndarray, streaming: bool = False, floor: float = 0) -> tuple[np.ndarray, np.ndarray]:
         """RGB uint8 [N, H, W, 3] to float32 corners [N, P, 4] in input pixels and scores [N, P, classes].

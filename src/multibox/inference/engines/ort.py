@@ -27,7 +27,7 @@ class OnnxRuntimeEngine:
 
     def __init__(self, path: Path, threads: int | None, graph: bytes | None = None) -> None:
         """`graph` is the file's content, if that has been read already."""
-        self.lanes = threads or usable_cores()
+        self.streams = threads or usable_cores()
         self._graph = graph or path.read_bytes()  # sessions are opened later, when the file may be another model
         self.reset()
         try:
@@ -47,8 +47,8 @@ class OnnxRuntimeEngine:
 
     def _session(self, streaming: bool) -> onnxruntime.InferenceSession:
         with self._opening:
-            if streaming not in self._sessions:  # each lane of a stream has one core
-                self._sessions[streaming] = open_session(self._graph, 1 if streaming else self.lanes)
+            if streaming not in self._sessions:  # each stream has one core
+                self._sessions[streaming] = open_session(self._graph, 1 if streaming else self.streams)
             return self._sessions[streaming]
 
 

@@ -16,7 +16,7 @@ from multibox.network.devices import choose_device
 from multibox.network.ssd import SSD, DetectionGraph
 from multibox.network.storage import load_weights
 
-_BATCH_AND_LANES = {"cuda": (32, 4), "mps": (8, 2)}
+_BATCH_AND_STREAMS = {"cuda": (32, 4), "mps": (8, 2)}
 Result = TypeVar("Result")
 
 
@@ -54,7 +54,7 @@ class TorchEngine:
         self._device = model.mean.device
         self._on_gpu = self._device.type != "cpu"
         self._process = os.getpid()
-        self.batch, self.lanes = _BATCH_AND_LANES.get(self._device.type, (4, 1))
+        self.batch, self.streams = _BATCH_AND_STREAMS.get(self._device.type, (4, 1))
 
     @classmethod
     def open(cls, path: Path, device: str, threads: int | None) -> "TorchEngine":

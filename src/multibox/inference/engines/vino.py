@@ -44,7 +44,7 @@ class OpenVinoEngine:
         self.spec = spec_from_json(model.get_rt_info(key).astype(str) if model.has_rt_info(key) else None, path)
         model.reshape([1, 3, self.spec.input.height, self.spec.input.width])
         self._model = _taking_rows_of_bytes(model)
-        self.lanes = threads or usable_cores()
+        self.streams = threads or usable_cores()
         self._needs_float32 = is_light(path) and not _has_bfloat16_filters(self._model)
         self.reset()
         reset_after_fork(self)
@@ -72,11 +72,11 @@ class OpenVinoEngine:
         with self._compiling:
             if streaming not in self._compiled:
                 OpenVinoEngine._threads_owner = os.getpid()
-                settings = {"INFERENCE_NUM_THREADS": self.lanes, "ENABLE_CPU_PINNING": False, **_cache_settings()}
+                settings = {"INFERENCE_NUM_THREADS": self.streams, "ENABLE_CPU_PINNING": False, **_cache_settings()}
                 if self._needs_float32:
                     settings["INFERENCE_PRECISION_HINT"] = "f32"
                 if streaming:
-                    settings |= {"NUM_STREAMS": self.lanes, "ENABLE_HYPER_THREADING": True}
+                    settings |= {"NUM_STREAMS": self.streams, "ENABLE_HYPER_THREADING": True}
                 self._compiled[streaming] = self._core.compile_model(self._model, "CPU", settings)
             return self._compiled[streaming]
 
@@ -85,7 +85,7 @@ class OpenVinoEngine:
 
         with self._compiling:
             if self._stand_in is None:
-                self._stand_in = OnnxRuntimeEngine(self._path, self.lanes, self._graph)
+                self._stand_in = OnnxRuntimeEngine(self._path, self.streams, self._graph)
                 self.name = self._stand_in.name
             return self._stand_in
 

@@ -15,9 +15,9 @@ from multibox.files import absolute, refuse_existing, write_atomically
 from multibox.inference.addresses import WebPicture, public_name
 from multibox.inference.detections import Detections
 from multibox.inference.sources import is_live, is_video
+from multibox.interrupts import uninterrupted
 from multibox.notices import log
 from multibox.spec import ModelSpec
-from multibox.workflows.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     from multibox.data.formats.writers import PictureLabels

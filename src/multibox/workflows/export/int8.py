@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from multibox.data.dataset import Sample
+from multibox.data.opening import Data, open_dataset
 from multibox.data.options import DataOptions
 from multibox.data.pairing import pictures_below
 from multibox.data.pictures import read_picture, resize
@@ -23,7 +24,6 @@ from multibox.inference.detector import Detector, fit_to_input
 from multibox.notices import log
 from multibox.runs.scoring import detect_all
 from multibox.spec import Input, ModelSpec
-from multibox.workflows.datasets import Data, open_dataset
 from multibox.workflows.models import load
 
 _CALIBRATION_PICTURES, _SCORED_PICTURES = 64, 300

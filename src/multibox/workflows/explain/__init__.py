@@ -11,6 +11,7 @@ from PIL import Image
 from torch import nn
 
 from multibox.data.dataset import Dataset, Sample, label_map
+from multibox.data.opening import Data, open_dataset
 from multibox.data.options import DataOptions
 from multibox.data.summary import DataSummary, representative
 from multibox.errors import DataError, UsageError
@@ -24,8 +25,7 @@ from multibox.runs.plan import plan_model
 from multibox.runs.rules import Hardware
 from multibox.runs.settings import gather, resolve, size_settings
 from multibox.training.recipe import Recipe
-from multibox.workflows import explain_pictures
-from multibox.workflows.datasets import Data, open_dataset
+from multibox.workflows.explain import pictures
 from multibox.workflows.models import load, locate
 
 
@@ -68,7 +68,7 @@ def explain(
     **data_options: Unpack[DataOptions],
 ) -> Explanation:
     """Describe a saved model or a preset. The folder `out` gets its default boxes, and with `data` every step."""
-    names = explain_pictures.NAMES if data else explain_pictures.NAMES[:1] if out else ()
+    names = pictures.NAMES if data else pictures.NAMES[:1] if out else ()
     targets = [Path(out or "multibox-explain", f"{name}.png") for name in names]
     refuse_existing(targets, overwrite)
     is_preset = model is None or model in PRESETS
@@ -111,11 +111,11 @@ def _labelled_samples(dataset: Dataset, classes: Sequence[str]) -> list[Sample]:
 def _pictures(network: SSD, recipe: Recipe, samples: Sequence[Sample]) -> Iterator[Image.Image]:
     """In the order of their names."""
     if not samples:
-        yield explain_pictures.default_boxes(network, np.zeros((*network.spec.input.size_wh[::-1], 3), np.uint8))
+        yield pictures.default_boxes(network, np.zeros((*network.spec.input.size_wh[::-1], 3), np.uint8))
         return
-    scene = explain_pictures.Scene(network, recipe, min(samples, key=lambda sample: abs(len(sample.labels) - 3)))
-    yield from (explain_pictures.default_boxes(network, scene.pixels), scene.matches(), scene.negatives())
-    yield from (explain_pictures.augmented(network, recipe, samples), scene.nms())
+    scene = pictures.Scene(network, recipe, min(samples, key=lambda sample: abs(len(sample.labels) - 3)))
+    yield from (pictures.default_boxes(network, scene.pixels), scene.matches(), scene.negatives())
+    yield from (pictures.augmented(network, recipe, samples), scene.nms())
 
 
 def _summarise(network: SSD) -> Explanation:

@@ -7,6 +7,7 @@ from typing import Unpack
 import numpy as np
 import onnx
 
+from multibox.data.opening import Data
 from multibox.data.options import DataOptions
 from multibox.data.shapes import draw_picture
 from multibox.errors import UsageError
@@ -21,8 +22,7 @@ from multibox.network.transfer import at_size
 from multibox.notices import log
 from multibox.runs.folder import load_network
 from multibox.runs.settings import size_settings
-from multibox.workflows.datasets import Data
-from multibox.workflows.export_int8 import checked_int8
+from multibox.workflows.export.int8 import checked_int8
 from multibox.workflows.models import locate
 
 LABELS_FILE = "labels.txt"
