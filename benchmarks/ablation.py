@@ -3,7 +3,7 @@
 python benchmarks/ablation.py DATA --test-split val --size 320x384 --epochs 15 [--rows NAME...]
 
 The base starts from ImageNet weights, as mobile-voc's layers have learned with every part in place. It has
-plain NMS, no mixup and the usual backbone rate.
+plain NMS, no mixup, wide jitter, the usual backbone rate and no higher rate for the class predictors.
 """
 
 import argparse
@@ -13,7 +13,9 @@ import tempfile
 import multibox
 
 FIXED_RATES = {"recipe.augmentation.mixup_probability": 0, "recipe.solver.backbone_rate": 0.12}
-BASE = {"recipe.pretrained": "imagenet", "model.selection.vote_above": 1, **FIXED_RATES}
+WIDE_JITTER = {"recipe.augmentation.zoom": [0.5, 1.5], "recipe.augmentation.stretch": 1.45}
+BASE = {"recipe.pretrained": "imagenet", "model.selection.vote_above": 1, "recipe.solver.class_rate": 1}
+BASE |= FIXED_RATES | WIDE_JITTER
 CHANGES = {
     "base": {},
     "the paper's scales": {"model.default_boxes.kind": "linear", "model.default_boxes.ratios": [[2, 3]]},

@@ -2,8 +2,9 @@
 
 python benchmarks/gpu.py [DATA --train-split trainval]
 
-It runs the tests, trains `mobile`, compares its half-precision AP with the CPU's, and times `ssd300` beside
-torchvision's, both with mixed precision and random weights. Without DATA it draws the demo's pictures.
+It runs the tests, trains `mobile`, compares its half-precision AP with the CPU's, checks the choice of card, compiling,
+validation and loading, and times `ssd300` beside torchvision's, both with mixed precision and random weights. Without
+DATA it draws the demo's pictures.
 `--device cpu --batch 2 --steps 1` only tries the script out.
 """
 
@@ -27,13 +28,15 @@ from multibox.data.loading import load_dataset
 from multibox.data.shapes import draw_dataset
 from multibox.data.splits import named_split
 from multibox.machine import usable_cores
-from multibox.network.devices import fastest_precision
+from multibox.network.devices import can_compile, choose_device, fastest_precision
 from multibox.network.presets import preset
 from multibox.network.ssd import SSD
 from multibox.runs.start import build_trainer
+from multibox.runs.validation import validate
 from multibox.training.acceleration import fastest_convolutions
+from multibox.training.distributed import process_group
 from multibox.training.input.batches import Batches
-from multibox.training.input.feeding import feed
+from multibox.training.input.feeding import feed, worker_count
 from multibox.training.recipe import RECIPES
 
 
@@ -45,6 +48,34 @@ def accuracy(options, scratch):
     scores = [f"{multibox.evaluate(each, options.data).ap:.4f}" for each in (on_device, on_cpu)]
     header = ["`mobile` trains in", f"AP on {options.device}", "AP on the CPU, in float32"]
     common.print_table(header, [[f"{seconds:.0f} s", *scores]])
+
+
+def mechanics(samples, classes, device, options):
+    """What the tests can only imitate on a CPU."""
+    recipe, model = replace(RECIPES["mobile"], batch=options.batch), SSD(preset("mobile", classes))
+    batches = Batches(samples, model.spec.input, recipe)
+    rows = [["`auto` takes", choose_device()], ["Loader workers", worker_count(recipe, device)]]
+
+    def seconds(job):
+        start = time.perf_counter()
+        job()
+        return f"{time.perf_counter() - start:.3f}"
+
+    for name in [f"cuda:{torch.cuda.device_count() - 1}"] if device.type == "cuda" else []:
+        with process_group(name):
+            rows.append([f"The current card under --device {name}", torch.cuda.current_device()])
+    trainer, batch = build_trainer(model, recipe, device), batches.batch(0)
+    if can_compile(device):
+        rows.append(["Seconds to compile", seconds(lambda: trainer.compile(batch))])
+    steps = [seconds(lambda: trainer.step([batch], 0.5)) for _ in range(3)]
+    rows.append(["Seconds of the first steps, which compiling must not be among", ", ".join(steps)])
+    validations = [seconds(lambda: validate(trainer, samples[:32])) for _ in range(3)]
+    rows.append(["Seconds of three validations: only the first should search for algorithms", ", ".join(validations)])
+    steps_an_epoch = -(-len(samples) // options.batch)
+    with closing(feed(batches, ((number, False) for number in count()), device)) as stream:
+        epochs = [seconds(lambda: sum(1 for _ in islice(stream, steps_an_epoch))) for _ in range(2)]
+    rows.append(["Seconds to load two epochs: the second comes from the workers' shared cache", ", ".join(epochs)])
+    common.print_table(["Check", "Result"], rows)
 
 
 def pictures_a_second(step, batches, options):
@@ -130,6 +161,7 @@ def main(options, scratch):
     dataset = load_dataset(options.data)
     samples = [sample for sample in named_split(dataset, options.train_split) if sample.has_objects]
     with fastest_convolutions():
+        mechanics(samples, dataset.classes, device, options)
         speeds = {f"Training, batch {options.batch}": training_speeds(samples, dataset.classes, device, options)}
     speeds["Predicting, batch 1"], speeds["Predicting, in batches"] = prediction_speeds(scratch, device, options)
     rows = [[name, f"{peer:.4g}", f"{ours:.4g}", f"{ours / peer:.1f}"] for name, (peer, ours) in speeds.items()]

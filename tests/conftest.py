@@ -77,8 +77,7 @@ def run(shapes, tmp_path_factory):
     """A run folder, really trained. In a folder named by MULTIBOX_TEST_RUN it serves later sessions too."""
     folder = Path(os.environ.get("MULTIBOX_TEST_RUN") or tmp_path_factory.mktemp("run"))
     if not (folder / "model.onnx").exists():
-        mild = {"recipe.augmentation.mosaic_probability": 0, "recipe.augmentation.zoom": [0.8, 1.25]}  # learns sooner
-        multibox.train(shapes, folder, epochs=24, size=128, settings=FROM_SCRATCH | mild)
+        multibox.train(shapes, folder, epochs=12, size=128, settings={"recipe.augmentation.mosaic_probability": 0})
     return folder
 
 

@@ -11,6 +11,8 @@ from multibox.training.acceleration import Depthwise, prepare_for_training
 from multibox.training.muon import Muon
 from multibox.training.recipe import RECIPES
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(("kernel", "stride", "padding"), [(3, 1, 1), (3, 2, 1), (5, 2, 2), (3, 1, 0), (4, 2, 1)])
 def test_depthwise_gradients_are_pytorchs(kernel, stride, padding):

@@ -13,6 +13,8 @@ from labelling import SIZE, write, write_coco, write_voc
 from multibox.data.holdout import training_splits
 from multibox.data.loading import load_dataset
 
+pytestmark = pytest.mark.quick
+
 ARRANGEMENTS = [
     ("images/{split}/{group}", "labels/{split}/{group}"),
     ("{split}/images/{group}", "{split}/labels/{group}"),

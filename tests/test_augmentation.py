@@ -12,6 +12,8 @@ from multibox.training.input.colour import distort
 from multibox.training.input.framing import original_window
 from multibox.training.recipe import RECIPES, UNCHANGED, Augmentation, Colour
 
+pytestmark = pytest.mark.quick
+
 NO_COLOUR = Colour(probability=0)
 BOX = np.array([[60.0, 30, 140, 90]])
 

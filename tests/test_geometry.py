@@ -10,6 +10,8 @@ from multibox.geometry.placement import place
 from multibox.geometry.voting import vote
 from multibox.spec import Input
 
+pytestmark = pytest.mark.quick
+
 
 def random_boxes(rng, count):
     return boxes.xywh_to_xyxy(np.hstack([rng.uniform(0, 100, (count, 2)), rng.uniform(1, 60, (count, 2))])).astype("f")

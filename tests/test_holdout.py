@@ -12,6 +12,8 @@ from multibox.data.grouping import groups
 from multibox.data.holdout import training_splits
 from multibox.data.loading import load_dataset
 
+pytestmark = pytest.mark.quick
+
 
 def scene(seed, width=256):
     """Detail at every scale, as a photo has."""
@@ -121,6 +123,15 @@ def test_a_class_with_one_picture_keeps_it_and_the_rest_validate(tmp_path):
     write_voc(tmp_path / f"{rare}.xml", [("unicorn", 1, 1, 50, 50)], (256, 192))
     assert others
     assert held_out(tmp_path) == set(others)
+
+
+def test_rare_classes_get_their_share(tmp_path):
+    for number in range(150):
+        save(tmp_path / f"{number}.jpg", scene(number), name="common" if number >= 90 else f"rare{number % 3}")
+    for seed in range(6):
+        held = [int(name) for name in held_out(tmp_path, seed)]
+        assert min(np.bincount([number % 3 for number in held if number < 90], minlength=3)) >= 2
+        assert len(held) < 30
 
 
 @pytest.mark.parametrize("pattern", ["clip{}_frame_{}", "{}{:03}"])

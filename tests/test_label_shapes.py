@@ -10,6 +10,8 @@ from multibox.data.dataset import Mark
 from multibox.data.loading import load_dataset
 from multibox.errors import DataError
 
+pytestmark = pytest.mark.quick
+
 BOX = ("cat", 10, 20, 50, 60)
 SQUARE = [10, 20, 50, 20, 50, 60, 10, 60]
 VOC_BOX = "<bndbox><xmin>10</xmin><ymin>20</ymin><xmax>50</xmax><ymax>60</ymax></bndbox>"

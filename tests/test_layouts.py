@@ -12,6 +12,8 @@ from multibox.data.loading import load_dataset
 from multibox.data.options import DataOptions
 from multibox.errors import DataError, UsageError
 
+pytestmark = pytest.mark.quick
+
 CAT, DOG = ("cat", 10, 20, 50, 60), ("dog", 30, 8, 90, 40)
 CAT_ROW, DOG_ROW = "0 0.3 0.5 0.4 0.5\n", "1 0.6 0.3 0.6 0.4\n"
 HEADER = "filename,width,height,class,xmin,ymin,xmax,ymax\n"

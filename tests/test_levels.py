@@ -14,6 +14,8 @@ from multibox.data.levels import measure_levels
 from multibox.data.pictures import read_picture, read_thumbnail
 from multibox.errors import UsageError
 
+pytestmark = pytest.mark.quick
+
 
 def frame(seed, background=29300, warmth=600):
     """A thermal camera's noise, and a warm object."""

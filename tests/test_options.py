@@ -45,7 +45,8 @@ OPTIONS = {
 
 
 @pytest.mark.parametrize("settings", OPTIONS.values(), ids=OPTIONS)
-def test_an_option_trains_and_exports(few_shapes, tmp_path, settings):
+def test_an_option_trains_and_exports(few_shapes, tmp_path, settings, monkeypatch):
+    monkeypatch.setattr("multibox.network.vgg._FULL_FC_WIDTH", 128)  # 120 M parameters would take a minute
     brief = {"recipe.iterations": 2, "recipe.batch": 2, "recipe.solver.rate": 1e-6}
     multibox.train(few_shapes, tmp_path, size=(96, 64), val_split="none", settings=FROM_SCRATCH | brief | settings)
     (row,) = csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines())

@@ -24,6 +24,8 @@ from multibox.training.recipe import RECIPES, Solver
 from multibox.training.solver import build_optimisers, rate_factor
 from multibox.training.targets import IGNORED, NOTHING, Targets
 
+pytestmark = pytest.mark.quick
+
 RECIPE_FOLDER = Path(__file__).parents[1] / "recipes"
 COCO_SIZES = (21, 45, 99, 153, 207, 261, 315)
 

@@ -16,6 +16,8 @@ from multibox.data import pictures
 from multibox.data.pictures import read_header, read_picture, read_thumbnail, resize
 from multibox.errors import PictureError, UsageError
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def picture():

@@ -5,17 +5,19 @@ import pytest
 from msgspec import ValidationError
 
 from multibox.data.summary import DataSummary
+from multibox.runs.evidence import Effect, Evidence, Swap
 from multibox.runs.plan import plan_model, plan_schedule
 from multibox.runs.rules import Hardware
 from multibox.runs.settings import gather, resolve
 
 pytestmark = pytest.mark.quick
+CLASSES = ("cat", "dog")
 TWO_CORES, SIXTEEN_CORES, GPU = Hardware(), Hardware(cores=16), Hardware("cuda", 16)
 
 
 def summary(pictures=1000, share=0.3, size=(1280, 960), each=1, **others):
     boxes = np.array([[0, 0, share, share]])
-    return DataSummary(("cat",), (), pictures, each * pictures, each, np.array([size]), np.array([0]), boxes, **others)
+    return DataSummary(CLASSES, (), pictures, each * pictures, each, np.array([size]), np.array([0]), boxes, **others)
 
 
 def planned(data, given, hardware=TWO_CORES, speed=None, start=None):
@@ -82,6 +84,58 @@ def test_a_short_budget_shrinks_the_batch():
 def test_mixup_and_the_backbones_rate(pictures, share, given, expected):
     recipe = planned(summary(pictures, share), {"recipe.epochs": 30, **given}).recipe
     assert (recipe.augmentation.mixup_probability, recipe.solver.backbone_rate) == expected
+
+
+@pytest.mark.parametrize(
+    ("epochs", "given", "zoom", "stretch"),
+    [
+        (20, {}, (0.8, 1.25), 1.2),
+        (72, {}, (0.68, 1.35), 1.3),
+        (200, {}, (0.5, 1.5), 1.45),
+        (20, {"recipe.augmentation.zoom": [0.3, 2]}, (0.3, 2), 1.2),
+    ],
+)
+def test_jitter_widens_with_the_passes(epochs, given, zoom, stretch):
+    augmentation = planned(summary(), {"recipe.epochs": epochs, **given}).recipe.augmentation
+    assert (augmentation.zoom, augmentation.stretch) == (zoom, stretch)
+
+
+def test_a_fixed_layout_gets_no_mosaic_and_little_zoom_however_long_the_run():
+    def shown(scatter_explained):
+        data = summary(share=0.03, scatter_explained=scatter_explained)
+        augmentation = planned(data, {"recipe.minutes": 5}, speed=10**4).recipe.augmentation
+        return augmentation.mosaic_probability, augmentation.zoom
+
+    assert [shown(0.1), shown(0.6)] == [(1, (0.5, 1.5)), (0, (0.8, 1.25))]
+
+
+UPRIGHT, SWAPPED = Effect(new_looks=0.1), Effect((Swap((0, 1), 0.99, 0.02, 10),))
+
+
+@pytest.mark.parametrize(
+    ("evidence", "given", "expected", "reason"),
+    [
+        (None, {}, (0.5, 0, 0), ""),
+        (Evidence(100, 400, flip_y=UPRIGHT), {}, (0.5, 0, 0), ""),
+        (Evidence(100, 400), {}, (0.5, 0.5, 0.5), "any direction"),
+        (Evidence(100, 400), {"preset": "ssd300"}, (0.5, 0, 0), ""),
+        (Evidence(100, 400), {"recipe.augmentation.flip_x": 0}, (0, 0, 0), ""),
+        (Evidence(12, 400), {}, (0.5, 0, 0), ""),
+        (Evidence(100, 400, quarter_turn=SWAPPED), {}, (0.5, 0.5, 0), "no top"),
+        (Evidence(100, 400, flip_y=Effect(new_places=0.2)), {}, (0.5, 0, 0), ""),
+        (Evidence(100, 400, flip_y=Effect(new_looks=np.nan)), {}, (0.5, 0, 0), ""),
+        (Evidence(12, 40, SWAPPED), {}, (0, 0, 0), "'cat' and 'dog' would pass for each other"),
+        (Evidence(12, 40, SWAPPED), {"preset": "ssd300"}, (0, 0, 0), "No mirroring"),
+        (Evidence(12, 40, SWAPPED), {"recipe.augmentation.flip_x": 0.3}, (0.3, 0, 0), ""),
+        (Evidence(12, 40, Effect((Swap((0, 1), 0.8, 0.2, 6), Swap((0, 1), 1, 0.4, 2)))), {}, (0.5, 0, 0), ""),
+        (Evidence(100, 400, Effect(new_looks=0.6)), {}, (0, 0, 0), "never occur mirrored"),
+    ],
+)
+def test_flips_and_turns_follow_the_evidence_and_give_way_to_settings(evidence, given, expected, reason):
+    plan = plan_schedule(plan_model(resolve(gather(None, given)), summary(), TWO_CORES, evidence=evidence), 100)
+    augmentation = plan.settings.recipe.augmentation
+    assert (augmentation.flip_x, augmentation.flip_y, augmentation.quarter_turn) == expected
+    assert reason in plan.reasons[-1] if reason else not plan.reasons
 
 
 def test_levels_come_from_the_data_unless_the_start_has_learned_others():

@@ -19,6 +19,7 @@ from multibox.geometry.boxes import iou
 from multibox.inference.drawing import draw_boxes
 from multibox.inference.engines.pytorch import TorchEngine, candidates, sees_gpu
 from multibox.network.storage import load_weights, read_tensors, write_tensors
+from multibox.spec import FORMAT_VERSION
 from multibox.training.rounding import round_to_bfloat16
 from multibox.workflows.models import PACKAGED_FOLDER
 
@@ -207,7 +208,7 @@ def test_what_is_not_a_model_gets_a_message(tmp_path, photo, name, command):
 
 def test_a_later_format_is_refused_by_name(run, tmp_path):
     tensors, metadata = read_tensors(run / "model.safetensors")
-    later = metadata["multibox"].replace('"format_version":2', '"format_version":99,"novelty":1')
+    later = metadata["multibox"].replace(f'"format_version":{FORMAT_VERSION}', '"format_version":99,"novelty":1')
     write_tensors(tmp_path / "model.safetensors", tensors, {"multibox": later})
     with pytest.raises(ModelError, match="format version 99"):
         multibox.load(tmp_path)

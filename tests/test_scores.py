@@ -11,6 +11,8 @@ from multibox.errors import DataError
 from multibox.evaluation import voc
 from multibox.evaluation.tables import Results, Truth
 
+pytestmark = pytest.mark.quick
+
 COCO_KEYS = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 
 

@@ -78,7 +78,7 @@ def specks(folder, size, side):
     ("size", "side", "expected"),
     [
         ((800, 600), 200, ((416, 320), False, False)),
-        ((1200, 900), 20, ((960, 704), True, False)),
+        ((1200, 900), 21, ((928, 672), True, False)),
         ((3000, 2000), 24, ((1024, 1024), True, True)),
     ],
 )

@@ -44,7 +44,7 @@ def before_step(monkeypatch, action):
 def test_a_run_leaves_its_files_and_a_chosen_threshold(run, detector):
     assert {"model.safetensors", "model.onnx", "metrics.csv", "config.toml"} <= {path.name for path in run.iterdir()}
     rows = list(csv.DictReader((run / "metrics.csv").read_text().splitlines()))
-    assert [int(row["epoch"]) for row in rows] == list(range(1, 25))
+    assert [int(row["epoch"]) for row in rows] == list(range(1, 13))
     assert float(rows[-1]["loss"]) < float(rows[0]["loss"])
     assert float(rows[-1]["ap50"]) > 0.5
     assert detector.spec == load_weights(run / "model.safetensors").spec

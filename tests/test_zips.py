@@ -10,6 +10,8 @@ from multibox.data import archives
 from multibox.data.loading import load_dataset
 from multibox.errors import DataError
 
+pytestmark = pytest.mark.quick
+
 CAT = ("cat", 10, 20, 50, 60)
 
 

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from multibox.errors import ModelError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "multibox"
 WEIGHTS_KEY = "multibox_weights"  # a digest of the tensors, by which two files are known to be one model
 

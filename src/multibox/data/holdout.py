@@ -1,8 +1,9 @@
 """Which pictures a run trains on, and which it holds out to validate."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from math import ceil
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from multibox.notices import log
 
 VALIDATION_SHARE = 0.1
 _LEAST_SHARE = 0.03  # the draw falls short of it only with few pictures or a few large groups
+_FAIR_SHARE = 0.7  # of its tenth, which is the least that a class should get...
+_MOST_SHARE = 0.15  # ...while no more than this is held out in all
 _FEWEST_TO_SPARE_ONE = 8
 _LONG_CLIP = 10
 _GIGABYTES_COMPARED = 4  # about 20 seconds on two cores
@@ -95,16 +98,34 @@ class _Holdout:
         self.held: set[Sample] = set()
         self._left = _pictures_by_class(samples)
 
-    def take(self, group: Sequence[Sample], most: float) -> None:
+    def take(self, group: Sequence[Sample], most: float) -> bool:
         taken = _pictures_by_class(group)
-        if len(self.held) + len(group) <= most and all(count < self._left[label] for label, count in taken.items()):
-            self._left.subtract(taken)
-            self.held.update(group)
+        if len(self.held) + len(group) > most or any(count >= self._left[label] for label, count in taken.items()):
+            return False
+        self._left.subtract(taken)
+        self.held.update(group)
+        return True
 
     def fill(self, candidates: Iterable[Sequence[Sample]], least: int, most: float) -> None:
         for group in candidates:
             if len(self.held) < least and group[0] not in self.held:
                 self.take(group, most)
+
+    def give_classes_their_share(self, candidates: Sequence[Sequence[Sample]], most: float) -> None:
+        """The draw leaves some classes short by chance. They take their next groups, the rarest class first."""
+        objects, holding = _objects_by_class(chain.from_iterable(candidates)), defaultdict(list)
+        held = _objects_by_class(self.held)
+        for group in candidates:
+            if group[0] not in self.held:
+                for label, count in _objects_by_class(group).items():
+                    holding[label].append((count, group))
+        for label, total in sorted(objects.items(), key=lambda each: each[::-1]):
+            share = VALIDATION_SHARE * total
+            for count, group in holding[label]:
+                if held[label] >= int(_FAIR_SHARE * share):
+                    break
+                if group[0] not in self.held and held[label] + count <= 2 * share and self.take(group, most):
+                    held.update(_objects_by_class(group))
 
 
 def _cut(samples: Sequence[Sample], comparison: Comparison, seed: int) -> tuple[set[Sample], str]:
@@ -115,6 +136,7 @@ def _cut(samples: Sequence[Sample], comparison: Comparison, seed: int) -> tuple[
     for draw, group in drawn:
         if draw < VALIDATION_SHARE:
             holdout.take(group, total / 3)
+    holdout.give_classes_their_share([group for _, group in drawn], _MOST_SHARE * total)
     least = max(1, int(_LEAST_SHARE * total)) if total >= _FEWEST_TO_SPARE_ONE else 0
     if max(len(group) for _, group in drawn) <= 0.75 * total:  # or the others would say little about the data
         holdout.fill((group for _, group in drawn), least, total / 2)
@@ -137,6 +159,10 @@ def _pictures_by_class(samples: Iterable[Sample]) -> Counter[int]:
     return Counter(label for sample in samples for label in set(sample.labels.tolist()))
 
 
+def _objects_by_class(samples: Iterable[Sample]) -> Counter[int]:
+    return Counter(label for sample in samples for label in sample.labels.tolist())
+
+
 def _group_draw(group: Sequence[Sample], names: Mapping[Sample, Naming], seed: int) -> float:
     """Drawn from what a further copy or frame would not change: the shared name, or else the likely original."""
     first = min(group, key=lambda each: (names[each].is_copy, -each.width * each.height, len(each.name), each.name))
@@ -157,7 +183,7 @@ def _fraction(content: bytes) -> float:
 
 
 def _report_thin_classes(classes: Sequence[str], everything: Sequence[Sample], cut: Sequence[Sample]) -> None:
-    """Evening them out would make each picture's side depend on all the others."""
+    """Those whose objects lie in a few large groups, which the cut could not spare."""
     counts = zip(classes, class_counts(cut, len(classes)), class_counts(everything, len(classes)), strict=True)
     thin = [f"{name!r} {held} of {total}" for name, held, total in counts if held < int(total * VALIDATION_SHARE / 2)]
     if thin:

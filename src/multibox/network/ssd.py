@@ -66,7 +66,7 @@ class SSD(nn.Module):
         self.coder = BoxCoder(torch.from_numpy(default_boxes_cxcywh(spec)), spec.coding, spec.input.size_wh)
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        maps = list(self.backbone(self._normalise(pictures)))
+        maps = list(self.backbone(self.normalise(pictures)))
         for layer in self.extras:
             maps.append(layer(maps[-1]))
         maps[0] = self.first_map_norm(maps[0])
@@ -75,7 +75,7 @@ class SSD(nn.Module):
         maps = [layers(maps[index - finest]) for layers, index in zip(self.towers, self.chosen, strict=True)]
         return self.box_predictors(maps), self.class_predictors(maps)
 
-    def _normalise(self, pictures: Tensor) -> Tensor:
+    def normalise(self, pictures: Tensor) -> Tensor:
         if pictures.is_floating_point():
             return (pictures - self.mean) / self.std
         # Bytes come with their colours interleaved. Whole rows vectorise; three channels at a time do not.

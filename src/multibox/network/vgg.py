@@ -10,6 +10,7 @@ CONVOLUTIONS_PER_STAGE = {
     "vgg19": (2, 2, 4, 4, 4),
 }
 _WIDTHS = (64, 128, 256, 512, 512)
+_FULL_FC_WIDTH = 4096
 
 
 class VGG(nn.Module):
@@ -30,7 +31,7 @@ class VGG(nn.Module):
         if atrous:
             pool5, fc6 = nn.MaxPool2d(3, stride=1, padding=1), nn.Conv2d(512, 1024, 3, padding=6, dilation=6)
         else:
-            pool5, fc6 = nn.MaxPool2d(2, ceil_mode=True), nn.Conv2d(512, 4096, 7, padding=3)
+            pool5, fc6 = nn.MaxPool2d(2, ceil_mode=True), nn.Conv2d(512, _FULL_FC_WIDTH, 7, padding=3)
         fc7 = nn.Conv2d(fc6.out_channels, fc6.out_channels, 1)
         self.to_conv4 = nn.Sequential(*stages[:4])
         self.conv5 = stages[4]

@@ -14,6 +14,7 @@ from multibox.data.summary import DataSummary
 from multibox.geometry.fitting import first_useful_map, fit_shapes
 from multibox.network.ssd import SSD
 from multibox.runs import rules
+from multibox.runs.evidence import Evidence
 from multibox.runs.presets import preset
 from multibox.runs.rules import Choices, Hardware, Rule, Situation
 from multibox.runs.settings import Settings
@@ -31,11 +32,21 @@ class Plan(NamedTuple):
     data: DataSummary
     hardware: Hardware
     start: ModelSpec | None = None  # of --from
+    evidence: Evidence | None = None
     speed: float = 0  # samples a second
 
     @property
     def situation(self) -> Situation:
-        return Situation(self.settings.spec, self.settings.recipe, self.data, self.hardware, self.start, self.speed)
+        return Situation(self.settings.spec, self.settings.recipe, *self[1:])
+
+    @property
+    def reasons(self) -> list[str]:
+        """For what the data decided, where the user did not."""
+        return [
+            each.reason
+            for each in rules.verdicts(self.situation)
+            if not any(self.settings.is_given(f"recipe.augmentation.{key}") for key in each.settings)
+        ]
 
     @property
     def seconds(self) -> float:
@@ -49,19 +60,26 @@ class Plan(NamedTuple):
         return plan
 
 
-def plan_model(settings: Settings, data: DataSummary, hardware: Hardware, start: ModelSpec | None = None) -> Plan:
+def plan_model(
+    settings: Settings,
+    data: DataSummary,
+    hardware: Hardware,
+    start: ModelSpec | None = None,
+    evidence: Evidence | None = None,
+) -> Plan:
     """The network, and what it is shown."""
     spec = replace(settings.spec, classes=data.classes, category_ids=data.category_ids, unused_logits=())
     chain = [rules.default_epochs, *preset(spec.preset).rules, _scales, _limits, rules.crops, rules.mosaic]
-    plan = Plan(settings._replace(spec=spec), data, hardware, start).following([*chain, _from_random_weights])
+    chain += [rules.what_the_data_allows, _from_random_weights]
+    plan = Plan(settings._replace(spec=spec), data, hardware, start, evidence).following(chain)
     if not settings.is_given("model.default_boxes.shapes"):
         plan = plan.following([_default_boxes])
     return plan
 
 
 def plan_schedule(plan: Plan, speed: float) -> Plan:
-    """What follows from the number of samples that the budget holds."""
-    return plan._replace(speed=speed).following([rules.batch, rules.mixup])
+    """What follows from the number of samples that the budget holds. The data has the last word."""
+    return plan._replace(speed=speed).following([rules.batch, rules.jitter, rules.mixup, rules.what_the_data_allows])
 
 
 def _scales(now: Situation) -> Choices:

@@ -3,13 +3,14 @@
 A rule returns settings by their keys, and those that the user gave win. Rules need neither PyTorch nor a clock.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from math import ceil, inf, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from multibox.data.summary import DataSummary
+from multibox.runs.evidence import Effect, Evidence, Swap
 from multibox.spec import ModelSpec
 from multibox.training.recipe import LEAST_SHARD, Recipe
 
@@ -29,8 +30,15 @@ _FOCUS_ON_CROPS = 0.6  # most windows of a large picture would otherwise be empt
 _MOSAIC_FADES = (0.2, 0.45)  # median object side, as a share of the picture's
 _SCARCITY_FADES = (300, 2000)  # objects in the training pictures
 _SCARCE_BACKBONE_RATE = 0.2
-_MOST_MIXUP, _MIXUP_GROWS = 0.5, (40, 120)  # passes over the pictures
+_LEARNED_BY_HEART = (40, 120)  # passes over the pictures, between which jitter widens and mixup sets in
+_MOST_MIXUP, _NARROW_ZOOM, _NARROW_STRETCH = 0.5, (0.8, 1.25), 1.2
 _SMALL_BATCH_CLIP = 20
+
+_FIXED_LAYOUT = 0.2  # the share of the objects' scatter that their classes explain
+_TOLD_APART, _BEYOND_CHANCE = 0.9, 3.5  # a swap counts from this area under the ROC curve, and these deviations
+_PICTURES_TO_JUDGE, _OBJECTS_TO_JUDGE = 30, 200  # whether changed objects look like real ones
+_NEVER_MIRRORED = 0.25  # new looks
+_ALSO_UPSIDE_DOWN, _ALSO_TURNED, _SAME_PLACES = 0.014, 0.08, 0.02  # new looks, twice; new places
 
 _VALIDATION_SPEED = 0.6  # float32 prediction, with decoding and NMS, against a training step
 _VALIDATION_SHARE, _FEWEST_TO_VALIDATE = 0.03, 10  # of a time budget, for the last validation; pictures
@@ -59,6 +67,7 @@ class Situation(NamedTuple):
     data: DataSummary
     hardware: Hardware = Hardware()
     start: ModelSpec | None = None  # of --from
+    evidence: Evidence | None = None
     speed: float = 0  # measured samples a second, once there is a network to measure
 
     @property
@@ -84,6 +93,15 @@ class Situation(NamedTuple):
         whole = self.spec.input.size_wh
         seen = np.median(self.data.seen_sizes(self.spec.input).prod(1))
         return float(max(seen, np.prod(whole)) / np.prod(self.recipe.augmentation.crop or whole))
+
+    @property
+    def passes(self) -> float:
+        return self.samples / self.data.pictures / self.samples_per_picture
+
+    @property
+    def has_fixed_layout(self) -> bool:
+        """Each class has its place in the picture, as on a page or in a scan."""
+        return self.data.pictures >= _PICTURES_TO_JUDGE and self.data.scatter_explained >= _FIXED_LAYOUT
 
     @property
     def keeps_predictors(self) -> bool:
@@ -156,6 +174,67 @@ def _rounded(side: float, aspect: float) -> tuple[int, int]:
     return width, height
 
 
+class Verdict(NamedTuple):
+    settings: Choices  # of the augmentation
+    reason: str
+
+
+def verdicts(now: Situation) -> list[Verdict]:
+    """Where the pictures themselves speak against an augmentation, or for one that is usually off."""
+    found = []
+    if now.jitters and now.has_fixed_layout:
+        narrow = {"mosaic_probability": 0, "zoom": _NARROW_ZOOM, "stretch": _NARROW_STRETCH}
+        found.append(Verdict(narrow, "No mosaic, and little zoom: each class has its place in the picture"))
+    if not (evidence := now.evidence):
+        return found
+    if pair := _confused(evidence.hue_swaps, now):
+        steady = {"colour.hue": 0, "mixup_probability": 0}  # mixup blends hues too
+        found.append(Verdict(steady, f"No change of hue, and no mixup: {pair} would pass for each other"))
+    can_judge = evidence.pictures >= _PICTURES_TO_JUDGE and evidence.objects >= _OBJECTS_TO_JUDGE
+    if pair := _confused(evidence.flip_x.swaps, now):
+        found.append(Verdict({"flip_x": 0}, f"No mirroring: {pair} would pass for each other"))
+    elif can_judge and evidence.flip_x.new_looks >= _NEVER_MIRRORED:
+        found.append(Verdict({"flip_x": 0}, "No mirroring: these objects never occur mirrored"))
+    elif can_judge and now.jitters and now.recipe.augmentation.flip_x:
+        found += _further_turns(evidence, now)
+    return found
+
+
+def _further_turns(evidence: Evidence, now: Situation) -> Iterator[Verdict]:
+    if _is_ordinary(evidence.flip_y, _ALSO_UPSIDE_DOWN, now):
+        yield Verdict({"flip_y": 0.5}, "Flipping top to bottom: these objects have no top")
+        if _is_ordinary(evidence.quarter_turn, _ALSO_TURNED, now):
+            yield Verdict({"quarter_turn": 0.5}, "Quarter turns: these objects lie in any direction")
+
+
+def _confused(swaps: Sequence[Swap], now: Situation) -> str | None:
+    """The names of the two classes that are most clearly swapped."""
+    sure = [each for each in swaps if each.before >= _TOLD_APART and each.deviations >= _BEYOND_CHANCE]
+    if not sure:
+        return None
+    return " and ".join(repr(now.data.classes[label]) for label in max(sure, key=lambda each: each.deviations).labels)
+
+
+def _is_ordinary(effect: Effect, most_new_looks: float, now: Situation) -> bool:
+    return effect.new_looks <= most_new_looks and effect.new_places <= _SAME_PLACES and not _confused(effect.swaps, now)
+
+
+def what_the_data_allows(now: Situation) -> Choices:
+    return {f"recipe.augmentation.{key}": value for each in verdicts(now) for key, value in each.settings.items()}
+
+
+def jitter(now: Situation) -> Choices:
+    """Wide zooms and stretches slow learning, and pay only after many passes."""
+    if not now.jitters:
+        return {}
+    wide = now.recipe.augmentation
+    low, high, stretch = (
+        round(float(np.interp(now.passes, _LEARNED_BY_HEART, ends)), 2)
+        for ends in zip((*_NARROW_ZOOM, _NARROW_STRETCH), (*wide.zoom, wide.stretch), strict=True)
+    )
+    return {"recipe.augmentation": {"zoom": (low, high), "stretch": stretch}}
+
+
 def mosaic(now: Situation) -> Choices:
     if not now.recipe.augmentation.mosaic_probability:
         return {}
@@ -174,8 +253,8 @@ def mixup(now: Situation) -> Choices:
     """
     if not now.jitters:
         return {}
-    passes = now.has_learned * now.samples / now.data.pictures / now.samples_per_picture
-    need = max(_scarcity(now.data) * (1 - _suits_mosaic(now.data)), float(np.interp(passes, _MIXUP_GROWS, (0, 1))))
+    passes = now.has_learned * now.passes
+    need = max(_scarcity(now.data) * (1 - _suits_mosaic(now.data)), float(np.interp(passes, _LEARNED_BY_HEART, (0, 1))))
     return {"recipe.augmentation.mixup_probability": round(_MOST_MIXUP * need, 2)}
 
 

@@ -17,6 +17,7 @@ from multibox.runs.folder import RunFolder
 from multibox.runs.hardware import Machine
 from multibox.runs.monitor import Monitor
 from multibox.runs.plan import Plan, plan_model, plan_schedule
+from multibox.runs.probe import probe
 from multibox.runs.settings import Settings
 from multibox.runs.start import build_model, build_trainer
 from multibox.training.budget import Budget
@@ -47,7 +48,10 @@ def begin(
         raise DataError("The training pictures have no usable boxes. `multibox check` says what was dropped.")
     log.info("Training on %s.", splits.description)
     data = DataSummary.of(dataset.classes, splits.train)
-    plan = plan_model(settings, data, machine.describe(settings.recipe), start.spec if start else None)
+    evidence = machine.group.from_rank_zero(
+        lambda: probe(splits.train, data.levels, settings.recipe, machine.threads.most)
+    )
+    plan = plan_model(settings, data, machine.describe(settings.recipe), start.spec if start else None, evidence)
     model = build_model(plan.settings, start)
     machine.follow_free_cores(plan.settings.recipe)
     plan = plan_schedule(plan, machine.measure_speed(model, plan.settings.recipe, splits.train))
@@ -121,3 +125,5 @@ def _announce(plan: Plan, model: SSD, parameters: int) -> None:
     log.info("Budget: %s, at batch %d on %s.", budget, recipe.pictures_per_step, where)
     log.info("Rate: %g, and %g of that in the backbone.", recipe.solver.rate, recipe.solver.backbone_rate)
     log.info("Augmentation: %s.", recipe.augmentation.describe())
+    for reason in plan.reasons:
+        log.info("  %s.", reason)

@@ -60,9 +60,9 @@ def prepare_for_training(model: SSD, recipe: Recipe, precision: torch.dtype) -> 
     model.train()
     for norm in fixed_norms:
         norm.eval().weight.requires_grad_(False)
+    in_bfloat16 = precision == torch.bfloat16
     for layer in model.modules() if example.is_cpu else ():
-        is_strided = type(layer) is nn.Conv2d and layer.stride != (1, 1)
-        if _is_depthwise(layer) or (is_strided and precision == torch.bfloat16):
+        if _is_depthwise(layer) or (in_bfloat16 and type(layer) is nn.Conv2d and layer.stride != (1, 1)):
             vars(layer)["_conv_forward"] = partial(_cpu_forward, layer)
 
 

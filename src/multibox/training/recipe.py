@@ -56,8 +56,10 @@ class Augmentation(Record, frozen=True):
         steps += ["mixup_probability", "flip_x", "flip_y", "quarter_turn"]
         chances = {name: getattr(self, name) for name in steps}
         chances["colour.probability"] = self.colour.probability
-        crop = " on {}x{} crops".format(*self.crop) if self.crop else ""
-        return ", ".join([f"{self.framing} framing{crop}", *(f"{name} {chance:g}" for name, chance in chances.items())])
+        framing = f"{self.framing} framing" + (" on {}x{} crops".format(*self.crop) if self.crop else "")
+        if self.framing == "jitter":
+            framing += ", zoom {:g} to {:g}".format(*self.zoom)
+        return ", ".join([framing, *(f"{name} {chance:g}" for name, chance in chances.items())])
 
 
 class Matching(Record, frozen=True):
@@ -81,6 +83,7 @@ class Solver(Record, frozen=True):
     kind: Literal["sgd", "adamw", "muon"] = "sgd"
     rate: Positive = 1e-3
     backbone_rate: NonNegative = 1  # as a multiple of `rate`
+    class_rate: NonNegative = 1  # likewise, for the class predictors
     bias_rate: NonNegative = 2  # likewise; biases never decay
     momentum: Fraction = 0.9
     weight_decay: NonNegative = 5e-4
@@ -147,6 +150,7 @@ _MOBILE = Recipe(
         "muon",
         rate=6e-3,
         backbone_rate=0.12,
+        class_rate=4,
         bias_rate=1,
         weight_decay=0.1,
         schedule="cosine",

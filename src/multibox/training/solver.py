@@ -14,14 +14,15 @@ from multibox.training.recipe import Solver
 
 def build_optimisers(model: SSD, solver: Solver, bfloat16: bool) -> list[torch.optim.Optimizer]:
     """Optimisers that share the learning parameters out. Each group's `peak_lr` is its rate before the schedule."""
-    in_backbone = set(model.backbone.parameters())
+    multiples = dict.fromkeys(model.backbone.parameters(), solver.backbone_rate)
+    multiples |= dict.fromkeys(model.class_predictors.parameters(), solver.class_rate)
     outputs = {*model.box_predictors.modules(), *model.class_predictors.modules()}
     groups = defaultdict(list)
     for layer in model.modules():
         mixes_channels = isinstance(layer, nn.Conv2d) and layer.groups == 1 and layer not in outputs
         for name, parameter in layer.named_parameters(recurse=False):
             if parameter.requires_grad:
-                rate = solver.rate * (solver.backbone_rate if parameter in in_backbone else 1)
+                rate = solver.rate * multiples.get(parameter, 1)
                 rate *= solver.bias_rate if name == "bias" else 1
                 decay = 0 if name == "bias" or isinstance(layer, nn.BatchNorm2d) else solver.weight_decay
                 groups[solver.kind == "muon" and mixes_channels and name == "weight", rate, decay].append(parameter)

@@ -17,11 +17,13 @@ from multibox.data.summary import DataSummary, representative
 from multibox.errors import DataError, UsageError
 from multibox.files import StrPath, refuse_existing
 from multibox.inference.loading import model_files
+from multibox.machine import usable_cores
 from multibox.network.presets import PRESETS
 from multibox.network.ssd import SSD
 from multibox.notices import log
 from multibox.runs.folder import load_network
 from multibox.runs.plan import plan_model
+from multibox.runs.probe import probe
 from multibox.runs.rules import Hardware
 from multibox.runs.settings import gather, resolve, size_settings
 from multibox.training.recipe import Recipe
@@ -85,9 +87,9 @@ def explain(
         dataset = open_dataset(data, data_options)
         classes = saved.spec.classes if saved else dataset.classes
         samples = _labelled_samples(dataset, classes)
-        chosen = plan_model(
-            chosen, DataSummary.of(classes, samples), Hardware(), saved.spec if saved else None
-        ).settings
+        summary = DataSummary.of(classes, samples)
+        evidence = probe(samples, summary.levels, chosen.recipe, usable_cores())
+        chosen = plan_model(chosen, summary, Hardware(), saved.spec if saved else None, evidence).settings
         if not saved:
             log.info("A preset is untrained, so its negatives and detections are those of random weights.")
     with torch.random.fork_rng([]):
