@@ -109,7 +109,7 @@ def test_a_fixed_layout_gets_no_mosaic_and_little_zoom_however_long_the_run():
     assert [shown(0.1), shown(0.6)] == [(1, (0.5, 1.5)), (0, (0.8, 1.25))]
 
 
-UPRIGHT, SWAPPED = Effect(new_looks=0.1), Effect((Swap((0, 1), 0.99, 0.02, 10),))
+UPRIGHT, SWAPPED = Effect(new_looks=0.2), Effect((Swap((0, 1), 0.99, 0.02, 10),))
 
 
 @pytest.mark.parametrize(
@@ -120,6 +120,8 @@ UPRIGHT, SWAPPED = Effect(new_looks=0.1), Effect((Swap((0, 1), 0.99, 0.02, 10),)
         (Evidence(100, 400), {}, (0.5, 0.5, 0.5), "any direction"),
         (Evidence(100, 400), {"preset": "ssd300"}, (0.5, 0, 0), ""),
         (Evidence(100, 400), {"recipe.augmentation.flip_x": 0}, (0, 0, 0), ""),
+        (Evidence(100, 400, flip_y=Effect(new_looks=0.015)), {}, (0.5, 0, 0), ""),
+        (Evidence(100, 400, Effect(new_looks=0.01), Effect(new_looks=0.015), UPRIGHT), {}, (0.5, 0.5, 0), "no top"),
         (Evidence(12, 400), {}, (0.5, 0, 0), ""),
         (Evidence(100, 400, quarter_turn=SWAPPED), {}, (0.5, 0.5, 0), "no top"),
         (Evidence(100, 400, flip_y=Effect(new_places=0.2)), {}, (0.5, 0, 0), ""),

@@ -1,5 +1,6 @@
 """The `multibox` command. Each subcommand imports its workflow when it runs, so that start-up stays short."""
 
+import gc
 import json
 import signal
 import sys
@@ -96,6 +97,7 @@ def train(
     **data_options: Any,
 ) -> None:
     """Train a detector on labelled pictures."""
+    _load_training()
     multibox.train(
         data,
         out,
@@ -219,6 +221,16 @@ def _show(result: Any, as_json: bool, print_for_people: Callable[[Any], None]) -
 def _show_scores(scores: "Scores", as_json: bool) -> None:
     _show(scores, as_json, tables.print_scores)
     raise typer.Exit(int(scores.unreadable > 0))
+
+
+def _load_training() -> None:
+    """PyTorch's modules hold many lasting objects, which the collector would go over again and again."""
+    gc.disable()
+    try:
+        multibox.train  # noqa: B018 - the first use imports it
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ _FAIR_SHARE = 0.7  # of its tenth, which is the least that a class should get...
 _MOST_SHARE = 0.15  # ...while no more than this is held out in all
 _FEWEST_TO_SPARE_ONE = 8
 _LONG_CLIP = 10
-_GIGABYTES_COMPARED = 4  # about 20 seconds on two cores
+_GIGABYTES_COMPARED = 2.5  # under half a minute on two slow cores
 
 
 class TrainingSplits(NamedTuple):

@@ -19,7 +19,7 @@ from multibox.geometry import boxes
 
 SIDE = 64
 _CONTEXT = 1.3  # a square's side, against its object's longer one
-_MOST_CLASSES, _OBJECTS_A_CLASS, _USUAL_OBJECTS = 100, 8, 400
+_MOST_CLASSES, _OBJECTS_A_CLASS, _OBJECTS_IN_ALL = 100, 30, (400, 800)
 _MOST_MEGAPIXELS = 250  # that are decoded, unless that is fewer pictures than...
 _ENOUGH_PICTURES = 32
 _ENOUGH_SERIES = 5
@@ -67,7 +67,7 @@ def _choose(samples: Sequence[Sample]) -> dict[Sample, list[int]]:
     turns = zip_longest(*(sorted(queue, key=lambda each: each[0]) for queue in commonest))
 
     chosen: dict[Sample, list[int]] = {}
-    wanted, megapixels = max(_USUAL_OBJECTS, _OBJECTS_A_CLASS * len(commonest)), 0.0
+    wanted, megapixels = int(np.clip(_OBJECTS_A_CLASS * len(commonest), *_OBJECTS_IN_ALL)), 0.0
     for _, sample, row in filter(None, chain.from_iterable(turns)):
         if sample not in chosen:
             if megapixels > _MOST_MEGAPIXELS and len(chosen) >= _ENOUGH_PICTURES:

@@ -5,7 +5,8 @@ Linear probes (Alain and Bengio 2016) on those descriptions are always scored on
 """
 
 from collections.abc import Callable, Sequence
-from itertools import combinations
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations, permutations
 from typing import NamedTuple
 
 import cv2
@@ -24,13 +25,15 @@ from multibox.network.ssd import SSD
 from multibox.network.storage import load_weights
 from multibox.runs.evidence import Effect, Evidence, Swap
 from multibox.training.recipe import Recipe
+from multibox.training.threads import cpu_threads
 
 _LEAST_PICTURES, _LEAST_OF_A_CLASS = 10, 4
 _FOLDS, _RIDGE = 5, 0.3
 _BATCH, _MOST_CELLS = 64, 4
 _WAVES, _PLACE_SCALES = 256, (0.1, 0.1, 0.7)  # differences that count, in an object's x, y and log aspect
 _GREY = 10  # a colour this near to grey has no hue
-_MOVES = (False, True, False), (False, False, True), (True, True, False)  # each as transpose, mirror x, mirror y
+_AS_IS = False, False, False  # transpose, mirror x, mirror y
+_MOVES = (False, True, False), (False, False, True), (True, True, False)
 
 
 class _Description(NamedTuple):
@@ -38,7 +41,8 @@ class _Description(NamedTuple):
 
     maps: list[Tensor]
     colour: Tensor
-    place: Tensor
+    place: Tensor  # with its proportions
+    centre: Tensor
 
     @property
     def parts(self) -> list[Tensor]:
@@ -52,26 +56,26 @@ def probe(
     objects = cut_specimens(representative(samples), levels, threads) if len(samples) >= _LEAST_PICTURES else None
     if objects is None:
         return None
-    with torch.random.fork_rng([]):
+    hue = recipe.augmentation.colour.hue if np.ptp(objects.labels) else 0
+    views = [_moved(objects, move) for move in (_AS_IS, *_MOVES)]
+    views += [(_hue_shifted(objects.pixels, each), objects.boxes_xyxy) for each in (-hue, hue) if hue]
+    # A view to a thread: threads that share each of these small operators stall on a busy machine.
+    with cpu_threads(1), torch.random.fork_rng([]), ThreadPoolExecutor(threads) as pool:
         network = load_weights(PACKAGED_FOLDER / WEIGHTS_FILE).to(memory_format=torch.channels_last)
-    plain = _describe(network, objects.pixels, objects.boxes_xyxy)
-    classify = _fit_classifier(plain, objects)
-    before, effects = classify(plain), []
-    for move in _MOVES:
-        pixels = np.stack([reorient(each, *move) for each in objects.pixels])
-        corners = boxes.reorient(objects.boxes_xyxy, (1, 1), *move)
-        moved = _describe(network, pixels, corners)
-        after = classify(moved)
-        looks = _novelty(_joined(plain.maps, plain.maps), _joined(moved.maps, plain.maps), objects)
-        places = _novelty(_waves(objects.boxes_xyxy, aspect=False), _waves(corners, aspect=False), objects)
-        effects.append(Effect(_swaps(before, after, after, objects.labels), looks, places))
+        plain, *changed = pool.map(lambda view: _describe(network, *view), views)
+        before, *after = map(_fit_classifier(plain, objects), [plain, *changed])
+        flip_x, flip_y, quarter_turn = (
+            Effect(_swaps(before, scores, scores, objects.labels), *_novelties(plain, described, objects))
+            for described, scores in zip(changed[: len(_MOVES)], after, strict=False)
+        )
+    shifts = permutations(after[len(_MOVES) :], 2)  # one class's hue goes up and the other's down
+    by_hue = tuple(swap for pair in shifts for swap in _swaps(before, pair[0], pair[1], objects.labels))
+    return Evidence(objects.pictures, len(objects.labels), flip_x, flip_y, quarter_turn, by_hue)
 
-    by_hue: tuple[Swap, ...] = ()
-    if (hue := recipe.augmentation.colour.hue) and objects.labels.min() < objects.labels.max():
-        shifted = (_describe(network, _hue_shifted(objects.pixels, each), objects.boxes_xyxy) for each in (-hue, hue))
-        down, up = map(classify, shifted)
-        by_hue = _swaps(before, down, up, objects.labels) + _swaps(before, up, down, objects.labels)
-    return Evidence(objects.pictures, len(objects.labels), effects[0], effects[1], effects[2], by_hue)
+
+def _moved(objects: Specimens, move: tuple[bool, bool, bool]) -> tuple[np.ndarray, np.ndarray]:
+    pixels = np.stack([reorient(each, *move) for each in objects.pixels])
+    return pixels, boxes.reorient(objects.boxes_xyxy, (1, 1), *move)
 
 
 @torch.no_grad()
@@ -82,7 +86,7 @@ def _describe(network: SSD, pixels: np.ndarray, boxes_xyxy: np.ndarray) -> _Desc
     pooled = [functional.adaptive_avg_pool2d(each, min(_MOST_CELLS, each.shape[2])).flatten(1) for each in maps]
     middle = pictures[:, :, SIDE // 3 : -SIDE // 3, SIDE // 3 : -SIDE // 3].float().mean((2, 3))
     colour = functional.normalize(middle - middle.mean(1, keepdim=True), eps=_GREY)
-    return _Description(pooled, colour, _waves(boxes_xyxy, aspect=True))
+    return _Description(pooled, colour, _waves(boxes_xyxy, aspect=True), _waves(boxes_xyxy, aspect=False))
 
 
 def _waves(boxes_xyxy: np.ndarray, aspect: bool) -> Tensor:
@@ -138,6 +142,11 @@ def _swaps(before: np.ndarray, first: np.ndarray, second: np.ndarray, labels: np
 
 def _area_under_roc(positives: np.ndarray, negatives: np.ndarray) -> float:
     return float(np.mean(np.sign(positives[:, None] - negatives)) + 1) / 2
+
+
+def _novelties(plain: _Description, changed: _Description, objects: Specimens) -> tuple[float, float]:
+    looks = _novelty(_joined(plain.maps, plain.maps), _joined(changed.maps, plain.maps), objects)
+    return looks, _novelty(plain.centre, changed.centre, objects)
 
 
 def _novelty(plain: Tensor, changed: Tensor, objects: Specimens) -> float:

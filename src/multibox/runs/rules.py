@@ -35,10 +35,11 @@ _MOST_MIXUP, _NARROW_ZOOM, _NARROW_STRETCH = 0.5, (0.8, 1.25), 1.2
 _SMALL_BATCH_CLIP = 20
 
 _FIXED_LAYOUT = 0.2  # the share of the objects' scatter that their classes explain
-_TOLD_APART, _BEYOND_CHANCE = 0.9, 3.5  # a swap counts from this area under the ROC curve, and these deviations
+_TOLD_APART, _BEYOND_CHANCE = 0.85, 3.5  # a swap counts from this area under the ROC curve, and these deviations
 _PICTURES_TO_JUDGE, _OBJECTS_TO_JUDGE = 30, 200  # whether changed objects look like real ones
 _NEVER_MIRRORED = 0.25  # new looks
-_ALSO_UPSIDE_DOWN, _ALSO_TURNED, _SAME_PLACES = 0.014, 0.08, 0.02  # new looks, twice; new places
+_ALSO_UPSIDE_DOWN, _BEYOND_MIRRORING, _ALSO_TURNED = 0.03, 0.008, 0.1  # likewise
+_SAME_PLACES = 0.02
 
 _VALIDATION_SPEED = 0.6  # float32 prediction, with decoding and NMS, against a training step
 _VALIDATION_SHARE, _FEWEST_TO_VALIDATE = 0.03, 10  # of a time budget, for the last validation; pictures
@@ -201,7 +202,9 @@ def verdicts(now: Situation) -> list[Verdict]:
 
 
 def _further_turns(evidence: Evidence, now: Situation) -> Iterator[Verdict]:
-    if _is_ordinary(evidence.flip_y, _ALSO_UPSIDE_DOWN, now):
+    """A camera's own traits make either flip look a little new, and gravity only the vertical one."""
+    most_new_looks = min(_ALSO_UPSIDE_DOWN, max(0, evidence.flip_x.new_looks) + _BEYOND_MIRRORING)
+    if _is_ordinary(evidence.flip_y, most_new_looks, now):
         yield Verdict({"flip_y": 0.5}, "Flipping top to bottom: these objects have no top")
         if _is_ordinary(evidence.quarter_turn, _ALSO_TURNED, now):
             yield Verdict({"quarter_turn": 0.5}, "Quarter turns: these objects lie in any direction")
