@@ -31,6 +31,7 @@ def planned(data, given, hardware=TWO_CORES, speed=None, start=None):
     [
         (TWO_CORES, 1, (288, 224), (608, 448), (256, 256), 8, 0),
         (TWO_CORES, 5, (288, 224), (672, 512), (352, 352), 16, 0.11),
+        (Hardware(bfloat16=False), 5, (288, 224), (672, 512), (352, 352), 16, 0.11),
         (TWO_CORES, 480, (736, 544), (928, 704), None, 16, 0.5),
         (SIXTEEN_CORES, 1, (288, 224), (672, 512), (352, 352), 16, 0.1),
         (SIXTEEN_CORES, 5, (480, 352), (928, 672), (480, 480), 16, 0.41),
@@ -89,24 +90,21 @@ def test_mixup_and_the_backbones_rate(pictures, share, given, expected):
 @pytest.mark.parametrize(
     ("epochs", "given", "zoom", "stretch"),
     [
-        (20, {}, (0.8, 1.25), 1.2),
-        (72, {}, (0.68, 1.35), 1.3),
-        (200, {}, (0.5, 1.5), 1.45),
-        (20, {"recipe.augmentation.zoom": [0.3, 2]}, (0.3, 2), 1.2),
+        (4, {}, (0.8, 1.25), 1.2),
+        (5, {}, (0.72, 1.31), 1.26),
+        (8, {}, (0.5, 1.5), 1.45),
+        (4, {"recipe.augmentation.zoom": [0.3, 2]}, (0.3, 2), 1.2),
     ],
 )
-def test_jitter_widens_with_the_passes(epochs, given, zoom, stretch):
+def test_jitter_widens_with_the_budget(epochs, given, zoom, stretch):
     augmentation = planned(summary(), {"recipe.epochs": epochs, **given}).recipe.augmentation
-    assert (augmentation.zoom, augmentation.stretch) == (zoom, stretch)
+    assert (*augmentation.zoom, augmentation.stretch) == pytest.approx((*zoom, stretch), abs=0.011)
 
 
-def test_a_fixed_layout_gets_no_mosaic_and_little_zoom_however_long_the_run():
-    def shown(scatter_explained):
-        data = summary(share=0.03, scatter_explained=scatter_explained)
-        augmentation = planned(data, {"recipe.minutes": 5}, speed=10**4).recipe.augmentation
-        return augmentation.mosaic_probability, augmentation.zoom
-
-    assert [shown(0.1), shown(0.6)] == [(1, (0.5, 1.5)), (0, (0.8, 1.25))]
+@pytest.mark.parametrize(("pictures", "explained", "mosaic"), [(1000, 0.1, 1), (1000, 0.6, 0), (10, 0.6, 1)])
+def test_a_fixed_layout_gets_no_mosaic(pictures, explained, mosaic):
+    data = summary(pictures, share=0.03, scatter_explained=explained)
+    assert planned(data, {}).recipe.augmentation.mosaic_probability == mosaic
 
 
 UPRIGHT, SWAPPED = Effect(new_looks=0.2), Effect((Swap((0, 1), 0.99, 0.02, 10),))

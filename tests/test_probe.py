@@ -2,9 +2,11 @@
 
 import tomllib
 
+import cv2
 import numpy as np
 import pytest
 from drawn import draw
+from labelling import write_voc
 
 import multibox
 from multibox.data.loading import load_dataset
@@ -57,6 +59,18 @@ def test_specimens_hold_rare_classes_and_pass_over_damaged_pictures(tmp_path):
     assert len(specimens.labels) <= 400
     assert np.count_nonzero(specimens.labels) == 5
     assert specimens.pixels[:, 32, 32].min() >= 130  # each disc is in the middle of its square
+
+
+def test_a_very_large_object_beside_a_small_one_is_cut_out_in_place(tmp_path):
+    pixels = np.zeros((1500, 2000, 3), np.uint8)
+    pixels[100:1400, 600:1900] = pixels[20:40, 20:40] = 255
+    cv2.imwrite(str(tmp_path / "a.png"), pixels)
+    write_voc(tmp_path / "a.xml", [("large", 600, 100, 1900, 1400), ("small", 20, 20, 40, 40)], (2000, 1500))
+    squares = cut_specimens(load_dataset(tmp_path).samples, None, 1).pixels[..., 0] > 127
+    assert len(squares) == 2
+    for square in squares:  # the object is 1 / 1.3 of its square
+        assert square[8:56, 8:56].all()
+        assert square.sum() <= 50 * 50
 
 
 def test_the_scatter_that_classes_explain():

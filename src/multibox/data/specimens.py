@@ -22,6 +22,7 @@ _CONTEXT = 1.3  # a square's side, against its object's longer one
 _MOST_CLASSES, _OBJECTS_A_CLASS, _OBJECTS_IN_ALL = 100, 30, (400, 800)
 _MOST_MEGAPIXELS = 250  # that are decoded, unless that is fewer pictures than...
 _ENOUGH_PICTURES = 32
+_MOST_IN_A_PICTURE = 100
 _ENOUGH_SERIES = 5
 
 
@@ -59,7 +60,7 @@ def _choose(samples: Sequence[Sample]) -> dict[Sample, list[int]]:
     rng, queues = np.random.default_rng(0), defaultdict(list)
     for sample in (samples[index] for index in rng.permutation(len(samples))):
         taken: Counter[int] = Counter()
-        for row in rng.permutation(np.flatnonzero(sample.marks == Mark.PLAIN)).tolist():
+        for row in rng.permutation(np.flatnonzero(sample.marks == Mark.PLAIN))[:_MOST_IN_A_PICTURE].tolist():
             label = int(sample.labels[row])
             queues[label].append((taken[label] // 2, sample, row))
             taken[label] += 1
@@ -88,11 +89,15 @@ def _cut(sample: Sample, rows: list[int], levels: tuple[float, float] | None) ->
     with suppress(PictureError):  # training reports it
         pixels = read_picture(sample.path, at_least_wh=enough, max_megapixels=np.inf, levels=levels).pixels
         scale = pixels.shape[1] / sample.width
-        return [
-            resize(cv2.getRectSubPix(pixels, (max(2, round(side)),) * 2, tuple(centre - 0.5)), (SIDE, SIDE))
-            for centre, side in zip(boxes.centres(corners) * scale, sides * scale, strict=True)
-        ]
+        places = zip(boxes.centres(corners) * scale, sides * scale, strict=True)
+        return [_square(pixels, centre, side) for centre, side in places]
     return []
+
+
+def _square(pixels: np.ndarray, centre_xy: np.ndarray, side: float) -> np.ndarray:
+    step = max(1, int(side / (4 * SIDE)))  # a very large object needs only some of its pixels
+    size = (max(2, round(side / step)),) * 2
+    return resize(cv2.getRectSubPix(pixels[::step, ::step], size, tuple((centre_xy - 0.5) / step)), (SIDE, SIDE))
 
 
 def _scenes(names: Sequence[Naming], labels: np.ndarray) -> np.ndarray:

@@ -30,8 +30,8 @@ _FOCUS_ON_CROPS = 0.6  # most windows of a large picture would otherwise be empt
 _MOSAIC_FADES = (0.2, 0.45)  # median object side, as a share of the picture's
 _SCARCITY_FADES = (300, 2000)  # objects in the training pictures
 _SCARCE_BACKBONE_RATE = 0.2
-_LEARNED_BY_HEART = (40, 120)  # passes over the pictures, between which jitter widens and mixup sets in
-_MOST_MIXUP, _NARROW_ZOOM, _NARROW_STRETCH = 0.5, (0.8, 1.25), 1.2
+_MOST_MIXUP, _MIXUP_GROWS = 0.5, (40, 120)  # passes over the pictures
+_NARROW_ZOOM, _NARROW_STRETCH, _JITTER_GROWS = (0.8, 1.25), 1.2, (4000, 8000)  # samples in the run
 _SMALL_BATCH_CLIP = 20
 
 _FIXED_LAYOUT = 0.2  # the share of the objects' scatter that their classes explain
@@ -55,9 +55,9 @@ class Hardware(NamedTuple):
 
     @property
     def speed(self) -> float:
-        """Against two cores with bfloat16."""
+        """Against two cores with bfloat16, and never less: fewer pixels did not pay on slower machines."""
         on_cpu = (self.cores / 2) ** _CORE_SCALING * (1 if self.bfloat16 else _FLOAT32_SPEED)
-        return self.processes * _GPU_SPEEDS.get(self.device, on_cpu)
+        return max(1, self.processes * _GPU_SPEEDS.get(self.device, on_cpu))
 
 
 class Situation(NamedTuple):
@@ -77,7 +77,7 @@ class Situation(NamedTuple):
         if self.recipe.minutes:
             return self.recipe.minutes * self.hardware.speed
         samples = self.recipe.steps(self.data.pictures) * self.recipe.pictures_per_step
-        return max(_USUAL_MINUTES * max(1, self.hardware.speed), samples * _USUAL_SIDES[0] ** 2 / _PIXELS_A_MINUTE)
+        return max(_USUAL_MINUTES * self.hardware.speed, samples * _USUAL_SIDES[0] ** 2 / _PIXELS_A_MINUTE)
 
     @property
     def samples(self) -> float:
@@ -94,10 +94,6 @@ class Situation(NamedTuple):
         whole = self.spec.input.size_wh
         seen = np.median(self.data.seen_sizes(self.spec.input).prod(1))
         return float(max(seen, np.prod(whole)) / np.prod(self.recipe.augmentation.crop or whole))
-
-    @property
-    def passes(self) -> float:
-        return self.samples / self.data.pictures / self.samples_per_picture
 
     @property
     def has_fixed_layout(self) -> bool:
@@ -184,8 +180,7 @@ def verdicts(now: Situation) -> list[Verdict]:
     """Where the pictures themselves speak against an augmentation, or for one that is usually off."""
     found = []
     if now.jitters and now.has_fixed_layout:
-        narrow = {"mosaic_probability": 0, "zoom": _NARROW_ZOOM, "stretch": _NARROW_STRETCH}
-        found.append(Verdict(narrow, "No mosaic, and little zoom: each class has its place in the picture"))
+        found.append(Verdict({"mosaic_probability": 0}, "No mosaic: each class has its place in the picture"))
     if not (evidence := now.evidence):
         return found
     if pair := _confused(evidence.hue_swaps, now):
@@ -227,12 +222,12 @@ def what_the_data_allows(now: Situation) -> Choices:
 
 
 def jitter(now: Situation) -> Choices:
-    """Wide zooms and stretches slow learning, and pay only after many passes."""
+    """Wide zooms and stretches slow the start of learning, so a very short run does without."""
     if not now.jitters:
         return {}
     wide = now.recipe.augmentation
     low, high, stretch = (
-        round(float(np.interp(now.passes, _LEARNED_BY_HEART, ends)), 2)
+        round(float(np.interp(now.samples, _JITTER_GROWS, ends)), 2)
         for ends in zip((*_NARROW_ZOOM, _NARROW_STRETCH), (*wide.zoom, wide.stretch), strict=True)
     )
     return {"recipe.augmentation": {"zoom": (low, high), "stretch": stretch}}
@@ -256,8 +251,8 @@ def mixup(now: Situation) -> Choices:
     """
     if not now.jitters:
         return {}
-    passes = now.has_learned * now.passes
-    need = max(_scarcity(now.data) * (1 - _suits_mosaic(now.data)), float(np.interp(passes, _LEARNED_BY_HEART, (0, 1))))
+    passes = now.has_learned * now.samples / now.data.pictures / now.samples_per_picture
+    need = max(_scarcity(now.data) * (1 - _suits_mosaic(now.data)), float(np.interp(passes, _MIXUP_GROWS, (0, 1))))
     return {"recipe.augmentation.mixup_probability": round(_MOST_MIXUP * need, 2)}
 
 
