@@ -3,6 +3,7 @@
 Each attempt is a fork, which spares it the imports.
 """
 
+import itertools
 import multiprocessing
 import random
 import sys
@@ -30,10 +31,10 @@ onnx_export.save_model = lambda model, folder: save_weights(model, folder / "mod
 
 
 def attempt(name):
-    stepped = context.Event()
+    stepped, begun = context.Event(), itertools.count()
 
     def announcing(trainer, batches, progress):
-        if progress:
+        if next(begun):  # the first step has its checkpoint by now, so every attempt gets further
             stepped.set()
         return step(trainer, batches, progress)
 
@@ -51,7 +52,7 @@ whole.join()
 duration = time.monotonic() - first_step
 for _ in range(10):
     broken = attempt("broken")
-    time.sleep(rng.uniform(0, duration / 12))
+    time.sleep(rng.uniform(0, duration / 40))
     broken.kill()
     broken.join()
     print(int(read_tensors(out / "broken/checkpoint.safetensors")[0]["steps"]), flush=True)

@@ -34,6 +34,7 @@ def quantise(graph: onnx.ModelProto, inputs: Iterable[np.ndarray]) -> onnx.Model
             op_types_to_quantize=["Conv", "Relu", "Clip", "MaxPool", "Add"],
             nodes_to_exclude=_kept_in_float(graph),
             per_channel=True,
+            reduce_range=True,  # x86 CPUs without VNNI saturate the products of full eight-bit weights
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
             extra_options={"CalibMovingAverage": True},
