@@ -138,7 +138,7 @@ def test_int8_on_bare_pictures_refuses_a_collapse(run, shapes, tmp_path, monkeyp
     shutil.copytree(shapes / "val", tmp_path / "bare", ignore=shutil.ignore_patterns("*.xml"))
     multibox.export(run, tmp_path / "good.onnx", int8=tmp_path / "bare", profile="nms")
     quantise = export_int8.quantise
-    monkeypatch.setattr(export_int8, "quantise", lambda graph, inputs: quantise(graph, [inputs[0] * 0 + 115]))
+    monkeypatch.setattr(export_int8, "quantise", lambda graph, inputs: quantise(graph, [inputs[0] * 1000.0]))
     with pytest.raises(ModelError, match="int8 takes AP from"):
         multibox.export(run, tmp_path / "bad.onnx", int8=tmp_path / "bare")
     assert not (tmp_path / "bad.onnx").exists()
