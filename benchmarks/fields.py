@@ -24,8 +24,9 @@ def measure(folder, minutes, options):
     """Whichever source trains, the installed one scores."""
     environment = os.environ | ({"PYTHONPATH": str(options.source)} if options.source else {})
     settings = [word for each in options.set for word in ("--set", each)]
-    with tempfile.TemporaryDirectory() as run:
-        budget = ["--minutes", str(minutes), "--seed", str(options.seed)]
+    with tempfile.TemporaryDirectory() as scratch:
+        run = options.keep / f"{options.name}-{minutes:g}" / folder.name if options.keep else scratch
+        budget = ["--minutes", str(minutes), "--seed", str(options.seed), "--overwrite"]
         subprocess.run([*MULTIBOX, "train", folder, "--out", run, *budget, *settings], check=True, env=environment)
         scores = json.loads(subprocess.check_output([*MULTIBOX, "eval", run, folder, "--split", "test", "--json"]))
         *_, last = csv.DictReader(Path(run, "metrics.csv").read_text().splitlines())
@@ -63,6 +64,7 @@ if __name__ == "__main__":
     parser.add_argument("--source", type=Path, help="the src folder of another version, to train with")
     parser.add_argument("--set", action="append", default=[], help="a setting of multibox's")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--keep", type=Path, help="a folder for the runs, as NAME-MINUTES/SET")
     parser.add_argument("--results", type=Path, default=Path("fields.jsonl"))
     arguments = parser.parse_args()
     if arguments.source and not (arguments.source / "multibox").is_dir():

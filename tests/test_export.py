@@ -7,22 +7,33 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
+import yaml
 from msgspec.structs import replace
 
 import multibox
 from multibox.data.pictures import read_picture
 from multibox.errors import ModelError, UsageError
-from multibox.exchange import profiles
+from multibox.exchange import int8, profiles
+from multibox.exchange.equalising import equalised
 from multibox.geometry.boxes import iou
-from multibox.workflows import export as export_workflow
-from multibox.workflows.export import int8 as export_int8
+from multibox.network.layers import enlarged
+from multibox.runs.folder import load_network
+from multibox.workflows.export import targets
+
+# What onnx-tensorrt 8.2 lists as supported, as far as an SSD could use it.
+TENSORRT_8 = {
+    *("Add", "Cast", "Clip", "Concat", "Conv", "DequantizeLinear", "Div", "Exp", "GlobalAveragePool", "HardSigmoid"),
+    *("Identity", "MaxPool", "Min", "Mul", "Pow", "QuantizeLinear", "Reciprocal", "ReduceMax", "ReduceMean", "ReduceSum"),
+    *("Relu", "Reshape", "Resize", "Sigmoid", "Slice", "Softmax", "Split", "Sqrt", "Sub", "Transpose"),
+}
 
 
 @pytest.fixture(autouse=True)
 def exported_once(run, monkeypatch, request):
     """Converting takes seconds, and the run already holds the result."""
-    if "size" not in request.node.name:
-        monkeypatch.setattr(export_workflow, "to_onnx", lambda _: onnx.load(run / "model.onnx"))
+    if "size" not in request.node.name and "accuracy" not in request.node.name:
+        monkeypatch.setattr(targets, "to_onnx", lambda _: onnx.load(run / "model.onnx"))
 
 
 @pytest.fixture(scope="module")
@@ -46,15 +57,15 @@ def blob(pixels):
     return cv2.dnn.blobFromImage(pixels)
 
 
-@pytest.mark.skipif(cv2.__version__ < "5", reason="OpenCV 4 cannot resize to a size given as a tensor")
-def test_the_default_graph_takes_any_batch_and_loads_in_opencv(run, pixels, tmp_path):
-    path = multibox.export(run, tmp_path / "a.onnx")
-    outputs = run_in_ort(path, {"pictures": blob(pixels).repeat(3, 0)})
+def test_a_fixed_batch_has_fixed_shapes_and_still_predicts(run, pixels, expected, tmp_path):
+    path = multibox.export(run, tmp_path / "a.onnx", batch=2)
+    assert [each.shape[0] for each in onnxruntime.InferenceSession(path).get_outputs()] == [2, 2]
+    for engine in ("onnxruntime", "auto"):
+        found = list(multibox.load(path, engine=engine).stream([pixels] * 3))
+        assert [iou(each.xyxy[0], expected.xyxy[0]) > 0.95 for each in found] == [True] * 3
     network = cv2.dnn.readNetFromONNX(str(path))
-    network.setInput(blob(pixels))
-    boxes, scores = network.forward(["boxes", "scores"])
-    np.testing.assert_allclose(boxes[0], outputs["boxes"][2], atol=0.05)
-    np.testing.assert_allclose(scores[0], outputs["scores"][2], atol=1e-3)
+    network.setInput(blob(pixels).repeat(2, 0))
+    assert network.forward("scores")[1].max() == pytest.approx(expected.scores[0], abs=1e-3)
 
 
 def test_nms_outputs_have_a_fixed_size_and_come_best_first(run, pixels, expected, tmp_path):
@@ -108,6 +119,99 @@ def test_jetson_as_detectnet_reads_it(run, pixels, expected, tmp_path):
         multibox.load(tmp_path / "a.onnx")
 
 
+@pytest.mark.parametrize("quantised", [False, True])
+def test_jetson_keeps_to_what_tensorrt_8_reads(run, few_shapes, tmp_path, quantised):
+    model = onnx.load(multibox.export(run, tmp_path / "a.onnx", profile="jetson", int8=few_shapes if quantised else None))
+    graph = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph
+    constants = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+    assert [each.version for each in model.opset_import] == [13]
+    assert {node.op_type for node in graph.node} <= TENSORRT_8
+    assert all(side.dim_value for each in graph.value_info for side in each.type.tensor_type.shape.dim)
+    assert all(len(node.input) == 1 for node in graph.node if node.op_type == "ReduceMax")
+    zero_points = [constants[node.input[2]] for node in graph.node if node.op_type.endswith("uantizeLinear")]
+    assert bool(zero_points) == quantised
+    assert all(each.dtype == np.int8 and not each.any() for each in zero_points)
+
+
+@pytest.mark.parametrize("threshold", [0.2, 0.45])
+def test_frigate_sees_all_that_passes_the_threshold(run, pixels, tmp_path, threshold):
+    path = multibox.export(run, tmp_path / "a.onnx", profile="frigate", threshold=threshold)
+    config, found = yaml.safe_load((tmp_path / "a.yml").read_text()), multibox.load(run, engine="torch")(pixels, threshold)
+    model, filters = config["model"], config["objects"]["filters"]
+    assert (model["path"], model["width"], model["height"], model["input_tensor"]) == ("/config/a.onnx", 128, 128, "nchw")
+    assert config["objects"]["track"] == list(found.classes)
+    (rows,) = run_in_ort(path, {"pictures": pixels.transpose(2, 0, 1)[None]}).values()
+    rows, padding = rows[: len(found)], rows[len(found) :]
+    assert [model["labelmap"][label] for label in rows[:, 6]] == found.names.tolist() != []
+    assert (padding[:, 6] == -1).all()
+    np.testing.assert_allclose(rows[:, 1:5], found.xyxy, atol=0.05)
+    least = max(threshold, 0.4)
+    np.testing.assert_allclose(rows[:, 5], np.interp(found.scores, (threshold, 1), (least, 1)), atol=1e-3)
+    assert filters[found.names[0]] == {"min_score": least, "threshold": least}
+
+
+def test_ncnn_finds_the_same_objects(run, pixels, expected, tmp_path):
+    ncnn = pytest.importorskip("ncnn")
+    multibox.export(run, tmp_path / "a.param", profile="ncnn")
+    network = ncnn.Net()
+    assert network.load_param(str(tmp_path / "a.param")) == network.load_model(str(tmp_path / "a.bin")) == 0
+    with network.create_extractor() as extractor:
+        extractor.input("in0", ncnn.Mat.from_pixels(pixels, ncnn.Mat.PixelType.PIXEL_RGB, 128, 128))
+        boxes, scores = (np.array(extractor.extract(name)[1]) for name in ("out0", "out1"))
+    row, label = np.unravel_index(scores.argmax(), scores.shape)
+    assert (tmp_path / "labels.txt").read_text().splitlines()[label] == expected.names[0]
+    assert scores[row, label] == pytest.approx(expected.scores[0], abs=0.01)
+    assert iou(boxes[row], expected.xyxy[0]) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--out", "a.onnx", "--format", "ncnn"], "--profile"),
+        (["--out", "a.onnx", "--format", "tflite", "--int8", "."], "--profile"),
+        (["--out", "a.tflite"], "pass --profile tflite"),
+        (["--out", "a.param", "--profile", "ncnn", "--int8", "."], "no int8"),
+        (["--out", "a.onnx", "--profile", "nms", "--batch", "2"], "only the default"),
+        (["--out", "a.onnx", "--profile", "frigate", "--frame", "1920x1080"], "square"),
+        (["--out", "a.onnx", "--frame", "0x9"], "no pixels"),
+        (["--out", "a.onnx", "--size", "8"], "32 to 4096"),
+    ],
+)
+def test_a_wrong_call_writes_nothing(run, tmp_path, monkeypatch, command, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    done = command("export", run, *arguments)
+    assert (done.status, message in done.err, list(tmp_path.iterdir())) == (2, True, [])
+
+
+def test_the_size_for_a_frame_needs_no_padding(run, pixels, tmp_path):
+    frame = np.hstack([pixels, pixels, pixels[:, :88]])  # stretched by 1.35, it fills half of the input's height
+    fitted = multibox.load(multibox.export(run, tmp_path / "a.onnx", frame="344x128"))
+    assert fitted.spec.input.size_wh == (128, 64)
+    assert iou(fitted(frame, 0.1).xyxy, multibox.load(run)(frame, 0.1).xyxy[0]).max() > 0.7
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5, 8), (8, 7), (37, 21)])
+@pytest.mark.parametrize("step", [2, 3])
+def test_the_neck_enlarges_by_nearest_neighbours(size, step):
+    coarse = torch.rand(1, 2, *(-(-side // step) for side in size))
+    assert torch.equal(enlarged(coarse, *size), torch.nn.functional.interpolate(coarse, size))
+
+
+def test_equalising_evens_the_channels_and_keeps_the_outputs(run, pixels):
+    model = load_network(run)
+    even, batch, spreads = equalised(model, [pixels]), torch.from_numpy(blob(pixels[::-1].copy())), []
+
+    def note_spread(_, features):
+        peaks = features[0].amax((0, 2, 3))
+        spreads.append(peaks.max() / peaks.median())
+
+    for each in (model, even):
+        each.backbone.blocks[0][0].conv.register_forward_pre_hook(note_spread)
+    with torch.no_grad():
+        torch.testing.assert_close(model(batch), even(batch), atol=1e-3, rtol=0)
+    assert spreads[1] < 0.9 * spreads[0]
+
+
 def test_another_size_keeps_the_weights(run, pixels, expected, tmp_path):
     wide = multibox.load(multibox.export(run, tmp_path / "a.onnx", size="256x128"))
     assert iou(wide(np.hstack([pixels, pixels])).xyxy, expected.xyxy[0]).max() > 0.8
@@ -137,8 +241,8 @@ def test_int8_keeps_the_accuracy_and_reports_it(run, shapes, tmp_path, command):
 def test_int8_on_bare_pictures_refuses_a_collapse(run, shapes, tmp_path, monkeypatch):
     shutil.copytree(shapes / "val", tmp_path / "bare", ignore=shutil.ignore_patterns("*.xml"))
     multibox.export(run, tmp_path / "good.onnx", int8=tmp_path / "bare", profile="nms")
-    quantise = export_int8.quantise
-    monkeypatch.setattr(export_int8, "quantise", lambda graph, inputs: quantise(graph, [inputs[0] * 1000.0]))
+    quantise = int8.quantise
+    monkeypatch.setattr(int8, "quantise", lambda graph, inputs, **_: quantise(graph, [inputs[0] * 1000.0]))
     with pytest.raises(ModelError, match="int8 takes AP from"):
         multibox.export(run, tmp_path / "bad.onnx", int8=tmp_path / "bare")
     assert not (tmp_path / "bad.onnx").exists()

@@ -8,6 +8,10 @@ _EXTRA_OF_MODULE = {
     **dict.fromkeys(
         ["torch", "torchvision", "timm", "safetensors", "onnx", "onnxscript", "tomli_w", "filelock"], "train"
     ),
+    "ai_edge_litert": "litert",
+    "litert_torch": "tflite",
+    "ncnn": "ncnn",
+    "pnnx": "ncnn",
     "av": "video",
     "pillow_heif": "heic",
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 from multibox.errors import UsageError
 
 StrPath = str | os.PathLike[str]
-REPORT_FILE = "report.html"
+REPORT_FILE, LABELS_FILE = "report.html", "labels.txt"
 
 
 def path_list(paths: StrPath | Iterable[StrPath]) -> list[StrPath]:

@@ -166,17 +166,19 @@ app.command()(predict)
 @o.reading_data
 def export(
     model: o.Model,
-    out: Annotated[Path, Option(metavar="FILE", help="The .onnx file to write.")],
-    profile: Annotated[str, Option(help="default, nms, detection-output or jetson.")] = "default",
+    out: Annotated[Path, Option(metavar="FILE", help="The file to write: .onnx, .tflite, or .param for ncnn.")],
+    profile: Annotated[str, Option(help="default, nms, tflite, ncnn, frigate, jetson or detection-output.")] = "default",
     int8: Annotated[list[Path] | None, Option(metavar="DATA", help="Quantise, calibrating on these pictures.")] = None,
     size: o.Size = None,
+    frame: Annotated[str | None, Option(metavar="WxH", help="Fit the input to frames that are only resized.")] = None,
+    batch: Annotated[int | None, Option(help="Fix the default profile's batch size.")] = None,
     threshold: Annotated[float | None, Option(help="The least score, for a profile with NMS inside.")] = None,
     overwrite: o.Overwrite = False,
     **data_options: Any,
 ) -> None:
-    """Write a model as one ONNX file, for another program or in int8."""
-    keywords: dict[str, Any] = {"profile": profile, "int8": int8, "size": size, "threshold": threshold}
-    multibox.export(model, out, overwrite=overwrite, **keywords, **data_options)
+    """Write a model for another program, or in int8."""
+    keywords: dict[str, Any] = {"int8": int8, "size": size, "frame": frame, "batch": batch, "threshold": threshold}
+    multibox.export(model, out, profile=profile, overwrite=overwrite, **keywords, **data_options)
 
 
 @app.command("import")

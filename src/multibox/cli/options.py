@@ -14,7 +14,7 @@ from multibox.errors import UsageError
 
 _DATA = "Reading the data"
 
-Model = Annotated[str, Argument(metavar="MODEL", help="A run folder, a .safetensors or .onnx file, or a ready model.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A run folder, a model file, or a ready model.")]
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Folders or annotation files, in any supported format.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]

@@ -22,8 +22,11 @@ class _Pictures(quantization.CalibrationDataReader):
         return next(self._feeds, None)
 
 
-def quantise(graph: onnx.ModelProto, inputs: Iterable[np.ndarray]) -> onnx.ModelProto:
-    """Calibrate on `inputs`, which are pictures as the network gets them. Predictors and decoding stay in float."""
+def quantise(graph: onnx.ModelProto, inputs: Iterable[np.ndarray], for_tensorrt: bool = False) -> onnx.ModelProto:
+    """Calibrate on `inputs`, which are pictures as the network gets them. Predictors and decoding stay in float.
+
+    TensorRT takes only signed values around a zero point of 0, and biases in float.
+    """
     with tempfile.TemporaryDirectory() as scratch, quietly(logging.getLogger()):
         source, target = Path(scratch, "float.onnx"), Path(scratch, "int8.onnx")
         onnx.save(graph, source)
@@ -34,10 +37,14 @@ def quantise(graph: onnx.ModelProto, inputs: Iterable[np.ndarray]) -> onnx.Model
             op_types_to_quantize=["Conv", "Relu", "Clip", "MaxPool", "Add"],
             nodes_to_exclude=_kept_in_float(graph),
             per_channel=True,
-            reduce_range=True,  # x86 CPUs without VNNI saturate the products of full eight-bit weights
-            activation_type=quantization.QuantType.QUInt8,
+            reduce_range=not for_tensorrt,  # x86 CPUs without VNNI saturate the products of full eight-bit weights
+            activation_type=quantization.QuantType.QInt8 if for_tensorrt else quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
-            extra_options={"CalibMovingAverage": True},
+            extra_options={
+                "CalibMovingAverage": True,
+                "ActivationSymmetric": for_tensorrt,
+                "QuantizeBias": not for_tensorrt,
+            },
         )
         quantised = onnx.load(target)
     onnx.helper.set_model_props(quantised, {each.key: each.value for each in graph.metadata_props})

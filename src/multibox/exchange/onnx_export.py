@@ -1,4 +1,4 @@
-"""A model's graph as one self-describing ONNX file."""
+"""A model's graph as one self-describing ONNX file. It is plain enough for OpenCV 4 and TensorRT 8."""
 
 import io
 import logging
@@ -18,7 +18,7 @@ from multibox.inference.loading import GRAPH_FILE, WEIGHTS_FILE
 from multibox.network.ssd import SSD, DetectionGraph
 from multibox.network.storage import model_metadata, weights_file
 
-OPSET = 18
+OPSET = 13
 
 
 def save_model(model: SSD, folder: Path | str) -> None:
@@ -51,6 +51,15 @@ def to_onnx(model: SSD) -> onnx.ModelProto:
         )
     onnx.helper.set_model_props(proto, model_metadata(model))
     return proto
+
+
+def with_batch(graph: onnx.ModelProto, batch: int) -> onnx.ModelProto:
+    """A copy in which every shape is fixed. No node asks for the batch's size, so only the ends change."""
+    fixed = deepcopy(graph)
+    fixed.graph.ClearField("value_info")
+    for end in (*fixed.graph.input, *fixed.graph.output):
+        end.type.tensor_type.shape.dim[0].dim_value = batch
+    return fixed
 
 
 @contextmanager

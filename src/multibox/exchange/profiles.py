@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx import compose, parser
+from onnx import compose, numpy_helper, parser
 
+from multibox.exchange import frigate
 from multibox.exchange.onnx_export import OPSET
 from multibox.exchange.onnx_selection import selection_nodes
 from multibox.inference.engines import INPUT, OUTPUTS
@@ -25,7 +26,11 @@ class Profile(NamedTuple):
     feed: Callable[[np.ndarray], np.ndarray]  # one RGB picture [1, H, W, 3] as the consumer passes it
     read: Callable[[list[np.ndarray], np.ndarray], Rows]  # its outputs, given the input's (w, h, w, h)
     has_nms: bool
-    has_label_file: bool
+    least_score: float = 0  # that the consumer lets through
+
+    def score_squeeze(self, threshold: float) -> float:
+        """What each score's distance from 1 is multiplied by, so that `threshold` is not below the least score."""
+        return (1 - self.least_score) / (1 - threshold) if threshold < self.least_score else 1.0
 
 
 _FLOAT_INPUT = """before (float[1, 3, {height}, {width}] pictures) => (float[1, 3, {height}, {width}] fed) {{
@@ -47,7 +52,6 @@ _WITH_NMS = Profile(
     channels_first,
     lambda outputs, _: (outputs[0][0], outputs[1][0], outputs[2][0]),
     has_nms=True,
-    has_label_file=False,
 )
 
 _DETECTION_OUTPUT = Profile(
@@ -73,7 +77,32 @@ _DETECTION_OUTPUT = Profile(
     lambda pixels: pixels,
     lambda outputs, size: (outputs[0][0, 0, :, 3:] * size, outputs[0][0, 0, :, 2], outputs[0][0, 0, :, 1] - 1),
     has_nms=True,
-    has_label_file=True,
+)
+
+# The layout of YOLO-NAS, which Frigate reads on ONNX Runtime and on OpenVINO.
+_FRIGATE = Profile(
+    """before (uint8[1, 3, {height}, {width}] pictures) => (float[1, 3, {height}, {width}] fed) {{
+    fed = Cast <to = 1> (pictures)
+}}""",
+    _AFTER
+    + "(float[{limit}, 7] detections) {{"
+    + _SIZE
+    + """{selection}
+    whole = Constant <value_float = 1.0> ()
+    squeeze = Constant <value_float = {squeeze:.9f}> ()
+    doubts = Sub(whole, best_scores)
+    smaller_doubts = Mul(doubts, squeeze)
+    raised_scores = Sub(whole, smaller_doubts)
+    score_column = Unsqueeze(raised_scores, axis1)
+    whole_labels = Unsqueeze(best_labels, axis1)
+    label_column = Cast <to = 1> (whole_labels)
+    picture_column = Min(label_column, zero)
+    detections = Concat <axis = 1> (picture_column, best_boxes, score_column, label_column)
+}}""",
+    lambda pixels: pixels.transpose(0, 3, 1, 2),
+    lambda outputs, _: (outputs[0][:, 1:5], outputs[0][:, 5], outputs[0][:, 6]),
+    has_nms=True,
+    least_score=frigate.LEAST_SCORE,
 )
 
 _JETSON = Profile(
@@ -87,8 +116,7 @@ _JETSON = Profile(
     + _SIZE
     + """
     whole = Constant <value_float = 1.0> ()
-    last = Constant <value_ints = [2]> ()
-    best = ReduceMax(all_scores, last)
+    best = ReduceMax <axes = [2]> (all_scores)
     background = Sub(whole, best)
     scores = Concat <axis = 2> (background, all_scores)
     boxes = Div(all_boxes, size)
@@ -96,10 +124,9 @@ _JETSON = Profile(
     lambda pixels: channels_first(pixels) / 127.5 - 1,
     lambda outputs, size: (outputs[1][0] * size, outputs[0][0, :, 1:].max(1), outputs[0][0, :, 1:].argmax(1)),
     has_nms=False,
-    has_label_file=True,
 )
 
-PROFILES = {"nms": _WITH_NMS, "detection-output": _DETECTION_OUTPUT, "jetson": _JETSON}
+PROFILES = {"nms": _WITH_NMS, "detection-output": _DETECTION_OUTPUT, "frigate": _FRIGATE, "jetson": _JETSON}
 
 
 def wrap(graph: onnx.ModelProto, spec: ModelSpec, name: str, threshold: float) -> onnx.ModelProto:
@@ -112,9 +139,10 @@ def wrap(graph: onnx.ModelProto, spec: ModelSpec, name: str, threshold: float) -
         "classes": len(spec.classes),
         "columns": len(spec.classes) + 1,
         "limit": limit,
+        "squeeze": PROFILES[name].score_squeeze(threshold),
         "selection": selection_nodes(spec.selection, threshold, limit),
     }
-    before, after = (parser.parse_graph(text.format(**values)) for text in PROFILES[name][:2])
+    before, after = (_parsed(text.format(**values)) for text in PROFILES[name][:2])
     core = compose.add_prefix_graph(graph.graph, "ssd/")
     joined = compose.merge_graphs(before, core, [("fed", f"ssd/{INPUT}")])
     joined = compose.merge_graphs(joined, after, [(f"ssd/{each}", f"all_{each}") for each in OUTPUTS])
@@ -126,5 +154,12 @@ def wrap(graph: onnx.ModelProto, spec: ModelSpec, name: str, threshold: float) -
     return model
 
 
-def label_file(spec: ModelSpec) -> bytes:
-    return "".join(f"{name}\n" for name in ("BACKGROUND", *spec.classes)).encode()
+def _parsed(text: str) -> onnx.GraphProto:
+    """With its constants as initializers: TensorRT 8 reads no Constant node that holds a plain number or list."""
+    graph = parser.parse_graph(text)
+    for node in [each for each in graph.node if each.op_type == "Constant"]:
+        (value,) = node.attribute
+        array = np.array(onnx.helper.get_attribute_value(value), np.float32 if "float" in value.name else np.int64)
+        graph.initializer.append(numpy_helper.from_array(array, node.output[0]))
+        graph.node.remove(node)
+    return graph

@@ -1,5 +1,7 @@
 """Running an exported file against its original before it is handed over."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
 
@@ -16,28 +18,48 @@ from multibox.spec import ModelSpec
 _PIXELS, _SCORE = 0.5, 2e-3
 _CANDIDATES = 30
 
+Outputs = Sequence[np.ndarray]  # an engine's boxes and scores, for one picture
 
-def run_graph(graph: onnx.ModelProto, pixels: np.ndarray) -> list[np.ndarray]:
+
+def run_graph(graph: onnx.ModelProto, pixels: np.ndarray) -> Outputs:
     return open_session(graph.SerializeToString(), usable_cores()).run(OUTPUTS, {INPUT: channels_first(pixels)})
 
 
-def verify_graph(graph: onnx.ModelProto, pixels: np.ndarray, expected: tuple[np.ndarray, np.ndarray]) -> None:
-    boxes, scores = run_graph(graph, pixels)
-    if not (np.allclose(boxes, expected[0], 1e-2, _PIXELS) and np.allclose(scores, expected[1], 0, _SCORE)):
+def verify_outputs(actual: Outputs, expected: Outputs) -> None:
+    same_shapes = [each.shape for each in actual] == [each.shape for each in expected]
+    if not (
+        same_shapes
+        and np.allclose(actual[0], expected[0], 1e-2, _PIXELS)
+        and np.allclose(actual[1], expected[1], 0, _SCORE)
+    ):
         raise ModelError("The exported graph does not give the model's own outputs, so nothing was written.")
 
 
+def telling_threshold(outputs: Outputs) -> float:
+    """So low that the test picture has detections."""
+    levels = np.unique(outputs[1])[-_CANDIDATES:]
+    return float(levels[:2].mean()) if len(levels) > 1 else 0.0
+
+
+def selected(outputs: Outputs, spec: ModelSpec, threshold: float) -> Rows:
+    size = spec.input.size_wh
+    return select(outputs[0][0], outputs[1][0], Placement(0, 0, *size), size, spec, Options(threshold))[:3]
+
+
 def verify_profile(graph: onnx.ModelProto, spec: ModelSpec, name: str, pixels: np.ndarray) -> None:
-    """Read the profile as its consumer does. The threshold is lowered until the test picture has detections."""
-    profile, size = PROFILES[name], spec.input.size_wh
-    (boxes,), (scores,) = run_graph(graph, pixels)
-    levels = np.unique(scores)[-_CANDIDATES:]
-    threshold = float(levels[:2].mean()) if len(levels) > 1 else 0.0
-    expected: Rows = boxes, scores.max(1), scores.argmax(1)
+    """Read the profile as its consumer does."""
+    profile, outputs = PROFILES[name], run_graph(graph, pixels)
+    threshold = telling_threshold(outputs)
+    boxes, scores, labels = outputs[0][0], outputs[1][0].max(1), outputs[1][0].argmax(1)
     if profile.has_nms:
-        expected = select(boxes, scores, Placement(0, 0, *size), size, spec, Options(threshold))[:3]
+        boxes, scores, labels = selected(outputs, spec, threshold)
     session = open_session(wrap(graph, spec, name, threshold).SerializeToString(), usable_cores())
-    actual = profile.read(session.run(None, {session.get_inputs()[0].name: profile.feed(pixels)}), np.array(size * 2))
+    given = session.run(None, {session.get_inputs()[0].name: profile.feed(pixels)})
+    expected = boxes, 1 - (1 - scores) * profile.score_squeeze(threshold), labels
+    verify_detections(profile.read(given, np.array(spec.input.size_wh * 2)), expected, name)
+
+
+def verify_detections(actual: Rows, expected: Rows, name: str) -> None:
     # Equal scores may swap places, so each of the best is looked for among all.
     for row in np.argsort(-expected[1])[:5]:
         same_box = np.abs(actual[0] - expected[0][row]).max(1) <= _PIXELS

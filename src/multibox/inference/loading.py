@@ -21,8 +21,8 @@ def model_files(model: Path) -> tuple[Path | None, Path | None]:
     if not (weights or graph):
         if not model.exists():
             raise ModelError(
-                f"{model} does not exist. MODEL is a run folder, a .safetensors or .onnx file, or a ready model "
-                "such as mobile-voc."
+                f"{model} does not exist. MODEL is a run folder, a .safetensors, .onnx or .tflite file, or a ready "
+                "model such as mobile-voc."
             )
         if model.is_dir():
             raise ModelError(f"{model} holds no {GRAPH_FILE}. If its training was cut short, finish it with --resume.")
@@ -40,6 +40,12 @@ def open_engine(
     """For a `brief` job, the engine that starts soonest beats the one that runs fastest."""
     if name not in ENGINES:
         raise UsageError(f"There is no engine called {name!r}. Choose one of: {', '.join(ENGINES)}.")
+    if model.suffix.lower() == ".tflite" and model.is_file():
+        if name != "auto" or device not in ("auto", "cpu"):
+            raise UsageError(f"{model} runs on LiteRT, on the CPU. Leave --engine and --device out.")
+        with naming_missing_extras(str(model)):
+            from multibox.inference.engines.litert import LiteRtEngine
+        return LiteRtEngine(model, threads)
     weights, graph = model_files(model)
     if brief and name == "auto" and device in ("auto", "cpu") and graph and is_light(graph):
         name = "onnxruntime"

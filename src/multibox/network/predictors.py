@@ -1,6 +1,7 @@
 """Convolutional predictors: a few numbers for every default box of every map."""
 
 from collections.abc import Sequence
+from math import prod
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +22,11 @@ class Predictors(nn.Module):
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
         outputs = [layer(features) for layer, features in zip(self.layers, maps, strict=True)]
-        return torch.cat([output.permute(0, 2, 3, 1).reshape(output.shape[0], -1, self.width) for output in outputs], 1)
+        return torch.cat([self._by_box(output) for output in outputs], 1)
+
+    def _by_box(self, output: Tensor) -> Tensor:
+        boxes = prod(map(int, output.shape[1:])) // self.width  # a plain number, so that exports compute no shapes
+        return output.permute(0, 2, 3, 1).reshape(-1, boxes, self.width)
 
 
 def _predictor(inputs: int, outputs: int, style: str, bias: float) -> nn.Sequential:

@@ -66,7 +66,10 @@ class SSD(nn.Module):
         self.coder = BoxCoder(torch.from_numpy(default_boxes_cxcywh(spec)), spec.coding, spec.input.size_wh)
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        maps = list(self.backbone(self.normalise(pictures)))
+        return self.from_normalised(self.normalise(pictures))
+
+    def from_normalised(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        maps = list(self.backbone(pictures))
         for layer in self.extras:
             maps.append(layer(maps[-1]))
         maps[0] = self.first_map_norm(maps[0])

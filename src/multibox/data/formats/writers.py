@@ -59,7 +59,8 @@ def yolo_file(picture: PictureLabels, classes: Sequence[str]) -> bytes:
 
 
 def class_list_file(classes: Sequence[str]) -> bytes:
-    return "".join(f"{name}\n" for name in classes).encode()
+    """A name's line is its label, so none may take two."""
+    return "".join(f"{' '.join(name.splitlines())}\n" for name in classes).encode()
 
 
 def coco_file(pictures: Sequence[PictureLabels], classes: Sequence[str], category_ids: Sequence[Id] = ()) -> bytes:

@@ -1,6 +1,7 @@
 """ONNX Runtime, in float32. It runs everywhere."""
 
 import threading
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,6 @@ def open_session(model: Path | bytes, threads: int) -> onnxruntime.InferenceSess
 
 class OnnxRuntimeEngine:
     name = "onnxruntime"
-    batch = 1
 
     def __init__(self, path: Path, threads: int | None, graph: bytes | None = None) -> None:
         """`graph` is the file's content, if that has been read already."""
@@ -35,6 +35,9 @@ class OnnxRuntimeEngine:
         except Exception as error:  # its errors share no base class
             raise ModelError(f"{path} is not a readable ONNX model. Copy or export it again.") from error
         self.spec = spec_from_json(session.get_modelmeta().custom_metadata_map.get(METADATA_KEY), path)
+        size = session.get_inputs()[0].shape[0]
+        self._fixed_batch = size if isinstance(size, int) else 0
+        self.batch = self._fixed_batch or 1
         reset_after_fork(self)
 
     def reset(self) -> None:
@@ -42,8 +45,13 @@ class OnnxRuntimeEngine:
         self._opening = threading.Lock()
 
     def run(self, pixels: np.ndarray, streaming: bool = False, floor: float = 0) -> tuple[np.ndarray, np.ndarray]:
-        boxes, scores = self._session(streaming).run(OUTPUTS, {INPUT: channels_first(pixels)})
-        return boxes, scores
+        session, size = self._session(streaming), self._fixed_batch or len(pixels)
+        if size == len(pixels):
+            boxes, scores = session.run(OUTPUTS, {INPUT: channels_first(pixels)})
+            return boxes, scores
+        batches = np.resize(pixels, (ceil(len(pixels) / size), size, *pixels.shape[1:]))  # filled with repeats
+        boxes, scores = map(np.concatenate, zip(*(self.run(each, streaming) for each in batches), strict=True))
+        return boxes[: len(pixels)], scores[: len(pixels)]
 
     def _session(self, streaming: bool) -> onnxruntime.InferenceSession:
         with self._opening:

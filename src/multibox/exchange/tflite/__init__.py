@@ -1,0 +1,1 @@
+"""The TensorFlow Lite file that phones, boards and MediaPipe expect of an SSD."""
