@@ -27,6 +27,7 @@ from multibox.data.splits import named_split
 
 LONGEST_SIDE = 2000  # of a scanned page
 ZONES = ("MainZone", "MarginTextZone", "DropCapitalZone", "GraphicZone", "NumberingZone", "RunningTitleZone")
+LINES = ("DefaultLine",)
 
 
 def with_own_splits(folder, inside=".", train="train", test="val"):
@@ -55,19 +56,19 @@ def boards(folder):
     )
 
 
-def pages(folder):
-    """The zones of ALTO files. Every fourth page is a test page."""
+def pages(folder, element="TextBlock", classes=ZONES):
+    """The zones or the lines of ALTO files. Every fourth page is a test page."""
     samples = []
     for path in sorted(each for each in folder.glob("data/*/*") if each.suffix in (".jpg", ".png")):
         alto = etree.parse(path.with_suffix(".xml"))
         names = {tag.get("ID"): re.split("[:#]", tag.get("LABEL"))[0] for tag in alto.iter("{*}OtherTag")}
         page, rows = next(alto.iter("{*}Page")), []
-        for block in alto.iter("{*}TextBlock"):
-            if (name := names.get(block.get("TAGREFS"))) in ZONES and block.get("HPOS"):
+        for block in alto.iter(f"{{*}}{element}"):
+            if (name := names.get(block.get("TAGREFS"))) in classes and block.get("HPOS"):
                 x, y, width, height = (float(block.get(key)) for key in ("HPOS", "VPOS", "WIDTH", "HEIGHT"))
-                rows.append((x, y, x + width, y + height, ZONES.index(name)))
+                rows.append((x, y, x + width, y + height, classes.index(name)))
         samples.append(sample(path, (int(page.get("WIDTH")), int(page.get("HEIGHT"))), rows))
-    return ZONES, [each for place, each in enumerate(samples) if place % 4 != 3], samples[3::4]
+    return classes, [each for place, each in enumerate(samples) if place % 4 != 3], samples[3::4]
 
 
 def aerial(folder):
@@ -99,6 +100,7 @@ SETS = {
     "spine": partial(with_own_splits, inside="Dataset"),
     "boards": boards,
     "pages": pages,
+    "lines": partial(pages, element="TextLine", classes=LINES),
     "aerial": aerial,
     "parts": parts,
 }
@@ -121,7 +123,7 @@ def write(folder, classes, samples):
         target = folder / each.path.name
         if target.exists():
             target = target.with_stem(f"{each.path.parent.name}-{target.stem}")
-        if (scale := LONGEST_SIDE / max(each.size_wh)) < 1 and classes == ZONES:
+        if (scale := LONGEST_SIDE / max(each.size_wh)) < 1 and classes in (ZONES, LINES):
             size = round(scale * each.width), round(scale * each.height)
             pixels = resize(read_picture(each.path, at_least_wh=size).pixels, size)
             cv2.imwrite(str(target := target.with_suffix(".jpg")), pixels[..., ::-1])

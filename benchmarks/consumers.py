@@ -39,12 +39,13 @@ from mediapipe.tasks.python import BaseOptions, vision
 model, least, names, *paths = json.load(sys.stdin)
 options = vision.ObjectDetectorOptions(BaseOptions(model), score_threshold=least)
 with vision.ObjectDetector.create_from_options(options) as detector:
-    def row(each):
-        box, (kind,) = each.bounding_box, each.categories
+    def row(box, kind):
         x, y = box.origin_x, box.origin_y
         return names.index(kind.category_name), kind.score, x, y, x + box.width, y + box.height
-    found = [detector.detect(mediapipe.Image.create_from_file(path)).detections for path in paths]
-    print(json.dumps([[row(each) for each in picture] for picture in found]))
+    def rows(path):
+        found = detector.detect(mediapipe.Image.create_from_file(path)).detections
+        return [row(each.bounding_box, kind) for each in found for kind in each.categories]
+    print(json.dumps(list(map(rows, paths))))
 """
 PAGE = """<script type="module">
 import { detect } from "./detect.js";

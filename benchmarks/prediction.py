@@ -25,8 +25,10 @@ from torchvision.transforms.functional import pil_to_tensor
 import multibox
 from multibox.exchange.int8 import quantise
 from multibox.exchange.onnx_export import save_model
+from multibox.inference.loading import PACKAGED_FOLDER
 from multibox.network.presets import preset
 from multibox.network.ssd import SSD, DetectionGraph
+from multibox.runs.folder import load_network
 from multibox.training.rounding import round_to_bfloat16
 
 TORCHVISION_PROCESS = """
@@ -109,7 +111,9 @@ def main(scratch, source):
         multibox.import_checkpoint(scratch / f"{name}.pth", scratch / name)
     # Not through `export`, which would refuse random weights for the accuracy that they lose.
     calibration = [cv2.resize(cv2.imread(str(photo), cv2.IMREAD_COLOR_RGB), (300, 300))]
-    onnx.save(quantise(onnx.load(scratch / "ssd300/model.onnx"), calibration), scratch / "ssd300-int8.onnx")
+    onnx.save(quantise(load_network(scratch / "ssd300"), calibration), scratch / "ssd300-int8.onnx")
+    calibration = [cv2.resize(calibration[0], (320, 320))]
+    onnx.save(quantise(load_network(PACKAGED_FOLDER), calibration), scratch / "mobile-voc-int8.onnx")
     save_mobile(scratch / "mobile", photo)
     two_stage = detection.fasterrcnn_resnet50_fpn(
         weights=None, weights_backbone=None, num_classes=21, box_score_thresh=0.5
@@ -125,6 +129,7 @@ def main(scratch, source):
         "multibox ssdlite320": multibox_job(scratch / "ssdlite320", photo),
         "multibox mobile": multibox_job(scratch / "mobile", photo),
         "multibox mobile-voc": multibox_job("mobile-voc", photo),
+        "multibox mobile-voc, int8": multibox_job(scratch / "mobile-voc-int8.onnx", photo),
         "multibox mobile, onnxruntime": multibox_job(scratch / "mobile", photo, "onnxruntime"),
     }
     times = common.median_seconds(jobs, rounds=4)

@@ -10,12 +10,14 @@ import pytest
 import torch
 import yaml
 from msgspec.structs import replace
+from onnxruntime.quantization.quant_utils import quantize_data
 
 import multibox
 from multibox.data.pictures import read_picture
 from multibox.errors import ModelError, UsageError
 from multibox.exchange import int8, profiles
-from multibox.exchange.equalising import equalised
+from multibox.exchange.equalising import equalise
+from multibox.exchange.gptq import round_filters
 from multibox.geometry.boxes import iou
 from multibox.network.layers import enlarged
 from multibox.runs.folder import load_network
@@ -24,7 +26,18 @@ from multibox.workflows.export import targets
 # What onnx-tensorrt 8.2 lists as supported, as far as an SSD could use it.
 TENSORRT_8 = {
     *("Add", "Cast", "Clip", "Concat", "Conv", "DequantizeLinear", "Div", "Exp", "GlobalAveragePool", "HardSigmoid"),
-    *("Identity", "MaxPool", "Min", "Mul", "Pow", "QuantizeLinear", "Reciprocal", "ReduceMax", "ReduceMean", "ReduceSum"),
+    *(
+        "Identity",
+        "MaxPool",
+        "Min",
+        "Mul",
+        "Pow",
+        "QuantizeLinear",
+        "Reciprocal",
+        "ReduceMax",
+        "ReduceMean",
+        "ReduceSum",
+    ),
     *("Relu", "Reshape", "Resize", "Sigmoid", "Slice", "Softmax", "Split", "Sqrt", "Sub", "Transpose"),
 }
 
@@ -32,7 +45,7 @@ TENSORRT_8 = {
 @pytest.fixture(autouse=True)
 def exported_once(run, monkeypatch, request):
     """Converting takes seconds, and the run already holds the result."""
-    if "size" not in request.node.name and "accuracy" not in request.node.name:
+    if "size" not in request.node.name:
         monkeypatch.setattr(targets, "to_onnx", lambda _: onnx.load(run / "model.onnx"))
 
 
@@ -121,7 +134,9 @@ def test_jetson_as_detectnet_reads_it(run, pixels, expected, tmp_path):
 
 @pytest.mark.parametrize("quantised", [False, True])
 def test_jetson_keeps_to_what_tensorrt_8_reads(run, few_shapes, tmp_path, quantised):
-    model = onnx.load(multibox.export(run, tmp_path / "a.onnx", profile="jetson", int8=few_shapes if quantised else None))
+    model = onnx.load(
+        multibox.export(run, tmp_path / "a.onnx", profile="jetson", int8=few_shapes if quantised else None)
+    )
     graph = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph
     constants = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
     assert [each.version for each in model.opset_import] == [13]
@@ -136,9 +151,17 @@ def test_jetson_keeps_to_what_tensorrt_8_reads(run, few_shapes, tmp_path, quanti
 @pytest.mark.parametrize("threshold", [0.2, 0.45])
 def test_frigate_sees_all_that_passes_the_threshold(run, pixels, tmp_path, threshold):
     path = multibox.export(run, tmp_path / "a.onnx", profile="frigate", threshold=threshold)
-    config, found = yaml.safe_load((tmp_path / "a.yml").read_text()), multibox.load(run, engine="torch")(pixels, threshold)
+    config, found = (
+        yaml.safe_load((tmp_path / "a.yml").read_text()),
+        multibox.load(run, engine="torch")(pixels, threshold),
+    )
     model, filters = config["model"], config["objects"]["filters"]
-    assert (model["path"], model["width"], model["height"], model["input_tensor"]) == ("/config/a.onnx", 128, 128, "nchw")
+    assert (model["path"], model["width"], model["height"], model["input_tensor"]) == (
+        "/config/a.onnx",
+        128,
+        128,
+        "nchw",
+    )
     assert config["objects"]["track"] == list(found.classes)
     (rows,) = run_in_ort(path, {"pictures": pixels.transpose(2, 0, 1)[None]}).values()
     rows, padding = rows[: len(found)], rows[len(found) :]
@@ -198,8 +221,8 @@ def test_the_neck_enlarges_by_nearest_neighbours(size, step):
 
 
 def test_equalising_evens_the_channels_and_keeps_the_outputs(run, pixels):
-    model = load_network(run)
-    even, batch, spreads = equalised(model, [pixels]), torch.from_numpy(blob(pixels[::-1].copy())), []
+    model, even, batch, spreads = load_network(run), load_network(run), torch.from_numpy(blob(pixels)), []
+    equalise(even, [batch.flip(2)])
 
     def note_spread(_, features):
         peaks = features[0].amax((0, 2, 3))
@@ -210,6 +233,17 @@ def test_equalising_evens_the_channels_and_keeps_the_outputs(run, pixels):
     with torch.no_grad():
         torch.testing.assert_close(model(batch), even(batch), atol=1e-3, rtol=0)
     assert spreads[1] < 0.9 * spreads[0]
+
+
+def test_rounded_filters_lie_on_the_quantisers_grid_and_beat_plain_rounding():
+    layer, pictures = torch.nn.Conv2d(4, 8, 3), torch.nn.functional.avg_pool2d(torch.rand(4, 4, 24, 24), 3, 1)
+    exact, unit = layer(pictures[3]), layer.weight.abs().amax((1, 2, 3), keepdim=True) / int8.REDUCED_STEPS
+    plain = torch.nn.functional.conv2d(pictures[3], (layer.weight / unit).round() * unit, layer.bias)
+    round_filters(layer, pictures[:3].split(1), int8.REDUCED_STEPS)
+    assert (layer(pictures[3]) - exact).norm() < (plain - exact).norm() / 2
+    for weights in layer.weight.detach().numpy():
+        *_, scale, whole = quantize_data(weights.ravel(), onnx.TensorProto.INT8, symmetric=True, reduce_range=True)
+        np.testing.assert_allclose(scale * whole, weights.ravel(), atol=1e-6)
 
 
 def test_another_size_keeps_the_weights(run, pixels, expected, tmp_path):
@@ -242,7 +276,7 @@ def test_int8_on_bare_pictures_refuses_a_collapse(run, shapes, tmp_path, monkeyp
     shutil.copytree(shapes / "val", tmp_path / "bare", ignore=shutil.ignore_patterns("*.xml"))
     multibox.export(run, tmp_path / "good.onnx", int8=tmp_path / "bare", profile="nms")
     quantise = int8.quantise
-    monkeypatch.setattr(int8, "quantise", lambda graph, inputs, **_: quantise(graph, [inputs[0] * 1000.0]))
+    monkeypatch.setattr(int8, "quantise", lambda model, inputs, **_: quantise(model, [inputs[0] * 1000.0]))
     with pytest.raises(ModelError, match="int8 takes AP from"):
         multibox.export(run, tmp_path / "bad.onnx", int8=tmp_path / "bare")
     assert not (tmp_path / "bad.onnx").exists()

@@ -1,5 +1,7 @@
 """Plans, made from summaries of data that does not exist. Nothing is trained."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from msgspec import ValidationError
@@ -29,7 +31,7 @@ def planned(data, given, hardware=TWO_CORES, speed=None, start=None):
 @pytest.mark.parametrize(
     ("hardware", "minutes", "large_objects", "small_objects", "crop", "batch", "mixup"),
     [
-        (TWO_CORES, 1, (288, 224), (608, 448), (256, 256), 8, 0),
+        (TWO_CORES, 1, (288, 224), (608, 480), (256, 256), 8, 0),
         (TWO_CORES, 5, (288, 224), (672, 512), (352, 352), 16, 0.11),
         (Hardware(bfloat16=False), 5, (288, 224), (672, 512), (352, 352), 16, 0.11),
         (TWO_CORES, 480, (736, 544), (928, 704), None, 16, 0.5),
@@ -46,6 +48,14 @@ def test_plans_follow_the_budget_and_the_hardware(hardware, minutes, large_objec
     assert (large.spec.input.size_wh, large.recipe.augmentation.crop) == (large_objects, None)
     assert (large.recipe.batch, large.recipe.augmentation.mixup_probability) == (batch, mixup)
     assert (small.spec.input.size_wh, small.recipe.augmentation.crop) == (small_objects, crop)
+
+
+def test_thin_objects_get_the_resolution_and_the_map_of_small_ones():
+    blocks = summary(share=0.12)
+    lines = dataclasses.replace(blocks, boxes_xyxy=np.array([[0, 0, 0.8, 0.018]]))  # of the same area
+    coarse, fine = (planned(each, {"recipe.minutes": 5}).spec for each in (blocks, lines))
+    assert (coarse.input.size_wh, fine.input.size_wh) == ((288, 224), (672, 512))
+    assert fine.network.maps[0] == 0
 
 
 def test_epochs_on_a_gpu_get_a_gpus_resolution():

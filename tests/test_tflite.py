@@ -11,9 +11,26 @@ from msgspec.structs import replace
 import multibox
 from multibox.data.pictures import read_picture
 from multibox.errors import ModelError, UsageError
+from multibox.network.storage import model_metadata
+from multibox.spec import WEIGHTS_KEY
 
-pytest.importorskip("litert_torch")
+conversion = pytest.importorskip("multibox.exchange.tflite.conversion")
 Interpreter = pytest.importorskip("ai_edge_litert.interpreter").Interpreter
+
+
+@pytest.fixture(scope="module", autouse=True)
+def converted_once():
+    """Converting takes a quarter of a minute, and both exports begin with the same network."""
+    convert, done = conversion.convert, {}
+
+    def remembering(model):
+        key = model_metadata(model)[WEIGHTS_KEY]
+        done[key] = done.get(key) or convert(model)
+        return done[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(conversion, "convert", remembering)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +58,9 @@ def test_it_is_read_as_any_ssd_is(in_float, plain, photo):
     assert (given["dtype"], given["shape"].tolist()) == (np.uint8, [1, 128, 128, 3])
     interpreter.set_tensor(given["index"], read_picture(photo).pixels[None])
     interpreter.invoke()
-    boxes, classes, scores, count = (interpreter.get_tensor(each["index"])[0] for each in interpreter.get_output_details())
+    boxes, classes, scores, count = (
+        interpreter.get_tensor(each["index"])[0] for each in interpreter.get_output_details()
+    )
     names, found = in_float.with_name("labels.txt").read_text().splitlines(), slice(len(expected))
     assert count >= len(expected) > 0
     assert [names[int(label)] for label in classes[found]] == expected.names.tolist()

@@ -167,7 +167,9 @@ app.command()(predict)
 def export(
     model: o.Model,
     out: Annotated[Path, Option(metavar="FILE", help="The file to write: .onnx, .tflite, or .param for ncnn.")],
-    profile: Annotated[str, Option(help="default, nms, tflite, ncnn, frigate, jetson or detection-output.")] = "default",
+    profile: Annotated[
+        str, Option(help="default, nms, tflite, ncnn, frigate, jetson or detection-output.")
+    ] = "default",
     int8: Annotated[list[Path] | None, Option(metavar="DATA", help="Quantise, calibrating on these pictures.")] = None,
     size: o.Size = None,
     frame: Annotated[str | None, Option(metavar="WxH", help="Fit the input to frames that are only resized.")] = None,

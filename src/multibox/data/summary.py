@@ -9,6 +9,7 @@ import numpy as np
 from multibox.data.dataset import Id, Mark, Sample
 from multibox.data.levels import measure_levels
 from multibox.geometry.boxes import centres, sizes_wh
+from multibox.geometry.fitting import strict_sides
 from multibox.geometry.placement import seen_size
 from multibox.spec import Input
 
@@ -53,6 +54,12 @@ class DataSummary:
     def object_shares(self) -> np.ndarray:
         """Each object's side as a share of its picture's."""
         return np.sqrt(sizes_wh(self.boxes_xyxy).prod(1))
+
+    @property
+    def strict_shares(self) -> np.ndarray:
+        """Likewise, but going mostly by its shorter side."""
+        pictures = self.picture_sizes_wh[self.owners]
+        return strict_sides(sizes_wh(self.boxes_xyxy) * pictures) / np.sqrt(pictures.prod(1))
 
     def seen_sizes(self, target: Input) -> np.ndarray:
         """The pictures' widths and heights as the network will see them."""

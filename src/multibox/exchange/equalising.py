@@ -7,24 +7,19 @@ in the layer that makes it, and down in the filters that read it (Nagel et al. 2
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
-from copy import deepcopy
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from multibox.network.ssd import SSD
 
-_PICTURES = 16
 _QUIETEST = 1 / 30  # of the loudest channel: one that these pictures hardly wake may be louder on others
 
 
-def equalised(model: SSD, inputs: Sequence[np.ndarray]) -> SSD:
-    """`inputs` are pictures as the network gets them."""
-    model = deepcopy(model).eval().requires_grad_()
-    pictures = [torch.from_numpy(each)[None].permute(0, 3, 1, 2) for each in inputs[:: -(-len(inputs) // _PICTURES)]]
+def equalise(model: SSD, pictures: Sequence[Tensor]) -> None:
+    """`pictures` are batches for the model."""
     readers, peaks = _readers(model, pictures[0]), {}
 
     def note_peak(maker: nn.Module, layer: nn.Module, features: tuple[Tensor, ...]) -> None:
@@ -43,12 +38,11 @@ def equalised(model: SSD, inputs: Sequence[np.ndarray]) -> SSD:
                 parameter *= gain.view(-1, *[1] * (parameter.ndim - 1))
             for layer in layers:
                 layer.weight /= gain.view(1, -1, 1, 1) if layer.groups == 1 else gain.view(-1, 1, 1, 1)
-    return model
 
 
 @torch.enable_grad()
 def _readers(model: SSD, picture: Tensor) -> dict[Any, list[nn.Conv2d]]:
-    """The batch norms and convolutions whose output, perhaps after a ReLU, only convolutions read. Autograd's graph tells."""
+    """The batch norms and convolutions whose output, perhaps after a ReLU, only convolutions read."""
     made_by: dict[Any, Any] = {}
     with ExitStack() as hooks:
         for layer in model.modules():
@@ -56,6 +50,7 @@ def _readers(model: SSD, picture: Tensor) -> dict[Any, list[nn.Conv2d]]:
                 hook = layer.register_forward_hook(lambda layer, _, output: made_by.update({output.grad_fn: layer}))
                 hooks.enter_context(hook)
         waiting: list[Any] = [output.grad_fn for output in model(picture)]
+    # Hooks see no additions, and autograd's graph does.
     followers: dict[Any, list[Any]] = defaultdict(list)
     while waiting:
         node = waiting.pop()
@@ -66,7 +61,9 @@ def _readers(model: SSD, picture: Tensor) -> dict[Any, list[nn.Conv2d]]:
 
     found = {}
     for node, maker in made_by.items():
-        if any(kind in node.name() for kind in ("Convolution", "BatchNorm", "Relu")):  # timm's norms hold the activation
+        if any(
+            kind in node.name() for kind in ("Convolution", "BatchNorm", "Relu")
+        ):  # timm's norms hold the activation
             after = followers[node]
             if len(after) == 1 and "Relu" in after[0].name():
                 after = followers[after[0]]
@@ -76,4 +73,6 @@ def _readers(model: SSD, picture: Tensor) -> dict[Any, list[nn.Conv2d]]:
 
 
 def _reads_by_channel(layer: nn.Module | None) -> bool:
-    return isinstance(layer, nn.Conv2d) and (layer.groups == 1 or layer.groups == layer.out_channels == layer.in_channels)
+    return isinstance(layer, nn.Conv2d) and (
+        layer.groups == 1 or layer.groups == layer.out_channels == layer.in_channels
+    )

@@ -2,16 +2,34 @@
 
 import logging
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from math import ceil
 from pathlib import Path
 
 import numpy as np
 import onnx
+import torch
 from onnxruntime import quantization
 
-from multibox.exchange.onnx_export import quietly
+from multibox.exchange.equalising import equalise
+from multibox.exchange.gptq import round_filters
+from multibox.exchange.onnx_export import quietly, to_onnx
 from multibox.inference.engines import INPUT
 from multibox.inference.engines.ort import channels_first
+from multibox.network.ssd import SSD
+
+STEPS, REDUCED_STEPS = 127, 64  # from 0 to a filter's largest weight
+_PICTURES_TO_PREPARE = 32
+
+
+def prepared(model: SSD, inputs: Sequence[np.ndarray], steps: int) -> SSD:
+    """A copy in float that loses less to any int8 quantiser. `inputs` are pictures as the network gets them."""
+    model, some = deepcopy(model).eval().requires_grad_(), inputs[:: ceil(len(inputs) / _PICTURES_TO_PREPARE)]
+    pictures = [torch.from_numpy(each)[None].permute(0, 3, 1, 2) for each in some]
+    equalise(model, pictures)
+    round_filters(model, pictures, steps)
+    return model
 
 
 class _Pictures(quantization.CalibrationDataReader):
@@ -22,11 +40,12 @@ class _Pictures(quantization.CalibrationDataReader):
         return next(self._feeds, None)
 
 
-def quantise(graph: onnx.ModelProto, inputs: Iterable[np.ndarray], for_tensorrt: bool = False) -> onnx.ModelProto:
-    """Calibrate on `inputs`, which are pictures as the network gets them. Predictors and decoding stay in float.
+def quantise(model: SSD, inputs: Sequence[np.ndarray], for_tensorrt: bool = False) -> onnx.ModelProto:
+    """The default graph, calibrated on `inputs`. Predictors and decoding stay in float.
 
     TensorRT takes only signed values around a zero point of 0, and biases in float.
     """
+    graph = to_onnx(prepared(model, inputs, STEPS if for_tensorrt else REDUCED_STEPS))
     with tempfile.TemporaryDirectory() as scratch, quietly(logging.getLogger()):
         source, target = Path(scratch, "float.onnx"), Path(scratch, "int8.onnx")
         onnx.save(graph, source)

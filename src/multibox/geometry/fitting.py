@@ -20,9 +20,15 @@ def natural_maps(sizes_wh: np.ndarray, steps: Sequence[float]) -> np.ndarray:
     return np.abs(sides - np.log(CELLS_PER_BOX * np.array(steps))).argmin(1)
 
 
+def strict_sides(sizes_wh: np.ndarray) -> np.ndarray:
+    """The side of the square whose IoU a pixel's error would spoil as much. A line of text counts as small."""
+    return 2 * sizes_wh.prod(1) / sizes_wh.sum(1)
+
+
 def first_useful_map(sizes_wh: np.ndarray, steps: Sequence[float]) -> int:
     """The finest map that more than a stray few objects need. Finer ones would only cost time."""
-    return min(int(np.quantile(natural_maps(sizes_wh, steps), _NEGLIGIBLE)), max(0, len(steps) - 3))
+    needed = natural_maps(strict_sides(sizes_wh)[:, None], steps)
+    return min(int(np.quantile(needed, _NEGLIGIBLE)), max(0, len(steps) - 3))
 
 
 def fit_shapes(sizes_wh: np.ndarray, steps: Sequence[float]) -> tuple[Shapes, ...]:

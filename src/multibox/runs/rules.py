@@ -136,7 +136,7 @@ def input_size(now: Situation) -> Choices:
     pictures = now.data.picture_sizes_wh
     aspect = float(np.exp(np.log(pictures[:, 0] / pictures[:, 1]).mean()).clip(1 / 4, 4))
     own_side = float(np.median(np.sqrt(pictures.prod(1))))
-    small = float(np.quantile(now.data.object_shares, _SMALL_QUANTILE))
+    small = float(np.quantile(now.data.strict_shares, _SMALL_QUANTILE))
 
     affordable = sqrt(now.work * _PIXELS_A_MINUTE / (_ENOUGH_EPOCHS * now.data.pictures))
     most = np.clip(_grown(_USUAL_SIDES[1], now), _USUAL_SIDES[1], _LARGEST_USUAL_SIDE)

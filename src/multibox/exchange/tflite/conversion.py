@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from copy import deepcopy
@@ -14,6 +15,7 @@ from multibox.exchange.onnx_export import quietly
 from multibox.machine import usable_cores
 from multibox.network.ssd import SSD
 
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 with quietly(logging.getLogger()), quietly(logging.getLogger("torch")):
     import litert_torch
     from ai_edge_quantizer import quantizer, recipe

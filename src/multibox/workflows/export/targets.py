@@ -15,7 +15,6 @@ from multibox.data.shapes import draw_picture
 from multibox.errors import UsageError
 from multibox.exchange import frigate, int8
 from multibox.exchange import verification as checks
-from multibox.exchange.equalising import equalised
 from multibox.exchange.onnx_export import to_onnx, with_batch
 from multibox.exchange.profiles import PROFILES, wrap
 from multibox.files import LABELS_FILE
@@ -61,8 +60,9 @@ def _onnx(job: Job) -> list[bytes]:
     if profile:
         checks.verify_profile(graph, job.spec, job.profile, job.picture)
     if job.calibration:
-        inputs = job.calibration.inputs(job.spec.input)
-        quantised = int8.quantise(to_onnx(equalised(job.network, inputs)), inputs, for_tensorrt=job.profile == "jetson")
+        quantised = int8.quantise(
+            job.network, job.calibration.inputs(job.spec.input), for_tensorrt=job.profile == "jetson"
+        )
         job.calibration.check(graph.SerializeToString(), quantised.SerializeToString(), ".onnx")
         graph = quantised
     if profile:
@@ -83,10 +83,7 @@ def _tflite(job: Job) -> list[bytes]:
     # The description is of the file as its consumers run it, so that `eval` scores what ships.
     selection = replace(job.spec.selection, threshold=job.threshold, vote_above=1, clip_before_nms=False)
     spec = replace(job.spec, input=replace(job.spec.input, max_stretch=0), selection=selection)
-    inputs = job.calibration.inputs(spec.input) if job.calibration else []
-    network = conversion.convert(equalised(job.network, inputs) if inputs else job.network)
-
-    low = checks.telling_threshold(job.expected)
+    network, low = conversion.convert(job.network), checks.telling_threshold(job.expected)
     actual = LiteRtEngine(job.path, None, assemble(network, spec, low)).run(job.picture)
     checks.verify_detections(checks.selected(actual, spec, low), checks.selected(job.expected, spec, low), "tflite")
     # These consumers have a threshold of their own, which could not go below the file's.
@@ -94,6 +91,8 @@ def _tflite(job: Job) -> list[bytes]:
     whole = assemble(network, spec, least)
     if not job.calibration:
         return [whole]
+    inputs = job.calibration.inputs(spec.input)
+    network = conversion.convert(int8.prepared(job.network, inputs, int8.STEPS))
     quantised = assemble(conversion.quantise(network, inputs), spec, least)
     job.calibration.check(whole, quantised, ".tflite")
     return [quantised]
