@@ -246,6 +246,14 @@ def test_rounded_filters_lie_on_the_quantisers_grid_and_beat_plain_rounding():
         np.testing.assert_allclose(scale * whole, weights.ravel(), atol=1e-6)
 
 
+def test_a_size_with_a_map_of_one_cell_gives_opencv_no_filter_to_misread(run, tmp_path):
+    graph = onnx.shape_inference.infer_shapes(onnx.load(multibox.export(run, tmp_path / "a.onnx", size="160x64"))).graph
+    shapes = {each.name: [side.dim_value for side in each.type.tensor_type.shape.dim] for each in graph.value_info}
+    filters = {each.name: each.dims for each in graph.initializer}
+    on_one_row = [node for node in graph.node if node.op_type == "Conv" and shapes[node.input[0]][2] == 1]
+    assert {filters[node.input[1]][2] for node in on_one_row} == {1}
+
+
 def test_another_size_keeps_the_weights(run, pixels, expected, tmp_path):
     wide = multibox.load(multibox.export(run, tmp_path / "a.onnx", size="256x128"))
     assert iou(wide(np.hstack([pixels, pixels])).xyxy, expected.xyxy[0]).max() > 0.8

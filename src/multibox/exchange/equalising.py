@@ -20,7 +20,8 @@ _QUIETEST = 1 / 30  # of the loudest channel: one that these pictures hardly wak
 
 def equalise(model: SSD, pictures: Sequence[Tensor]) -> None:
     """`pictures` are batches for the model."""
-    readers, peaks = _readers(model, pictures[0]), {}
+    readers = _readers(model, pictures[0])
+    peaks: dict[nn.Module, Tensor] = {}
 
     def note_peak(maker: nn.Module, layer: nn.Module, features: tuple[Tensor, ...]) -> None:
         peaks[maker] = features[0].abs().amax((0, 2, 3)).maximum(peaks.get(maker, torch.tensor(1e-6)))

@@ -19,7 +19,8 @@ class L2Norm(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         features = features.float()  # the sum of squares overflows half precision
-        inverse_length = (features.square().sum(1, keepdim=True) + 1e-10).rsqrt()
+        # In this form it survives export: pnnx loses a sum's axis, and ONNX's optimiser drops so small an addend.
+        inverse_length = (features.square().mean(1, keepdim=True) * len(self.weight)).clamp(min=1e-10).rsqrt()
         return features * inverse_length * self.weight.view(1, -1, 1, 1)
 
 

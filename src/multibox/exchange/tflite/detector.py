@@ -32,7 +32,7 @@ def assemble(network: bytes, spec: ModelSpec, least_score: float) -> bytes:
     if quantised:  # the post-processing takes no int8
         offsets, scores = model.dequantised(offsets, "offsets"), model.dequantised(scores, "class_scores")
 
-    priors = (default_boxes_cxcywh(spec) / np.float32(spec.input.size_wh * 2))[:, Y_FIRST]
+    priors = (default_boxes_cxcywh(spec) / (spec.input.size_wh * 2))[:, Y_FIRST]
     anchors = model.tensor("anchors", priors.shape, content=priors.astype("<f4").tobytes())
     limit = spec.selection.max_detections
     shapes = {"boxes": (1, limit, 4), "classes": (1, limit), "scores": (1, limit), "count": (1,)}
