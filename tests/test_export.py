@@ -23,21 +23,10 @@ from multibox.network.layers import enlarged
 from multibox.runs.folder import load_network
 from multibox.workflows.export import targets
 
-# What onnx-tensorrt 8.2 lists as supported, as far as an SSD could use it.
+# What onnx-tensorrt 8 lists as supported, as far as an SSD could use it.
 TENSORRT_8 = {
     *("Add", "Cast", "Clip", "Concat", "Conv", "DequantizeLinear", "Div", "Exp", "GlobalAveragePool", "HardSigmoid"),
-    *(
-        "Identity",
-        "MaxPool",
-        "Min",
-        "Mul",
-        "Pow",
-        "QuantizeLinear",
-        "Reciprocal",
-        "ReduceMax",
-        "ReduceMean",
-        "ReduceSum",
-    ),
+    *("Identity", "MaxPool", "Min", "Mul", "Pow", "QuantizeLinear", "ReduceMax", "ReduceMean", "ReduceSum"),
     *("Relu", "Reshape", "Resize", "Sigmoid", "Slice", "Softmax", "Split", "Sqrt", "Sub", "Transpose"),
 }
 

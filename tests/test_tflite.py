@@ -69,6 +69,15 @@ def test_it_is_read_as_any_ssd_is(in_float, plain, photo):
     assert zipfile.ZipFile(in_float).read("labels.txt").decode().splitlines() == names == list(plain.classes)
 
 
+@pytest.mark.parametrize("threads", [2, 3, 16, 17])
+def test_no_class_is_lost_on_several_threads(in_float, shapes, threads):
+    pictures, alone = sorted(shapes.glob("test/*.jpg"))[:8], multibox.load(in_float, threads=1)
+    expected = [alone(each).names.tolist() for each in pictures]
+    assert {name for each in expected for name in each} == set(alone.classes)
+    detector = multibox.load(in_float, threads=threads)
+    assert [detector(each).names.tolist() for each in pictures] == expected
+
+
 def test_eval_scores_what_ships(in_float, in_int8, plain, shapes, command):
     own = multibox.evaluate(plain, shapes).ap
     assert command("eval", in_float, shapes, "--json").json["ap"] == pytest.approx(own, abs=0.002)
@@ -76,10 +85,18 @@ def test_eval_scores_what_ships(in_float, in_int8, plain, shapes, command):
     assert in_int8.stat().st_size < in_float.stat().st_size / 2
 
 
+def test_int8_does_not_cut_off_the_surest_scores(in_float, in_int8, shapes):
+    best = [
+        max(found.best_score for found in multibox.load(each).stream(shapes / "test")) for each in (in_float, in_int8)
+    ]
+    assert best[1] == pytest.approx(best[0], abs=0.015)
+
+
 def test_an_npu_takes_all_but_the_post_processing(in_int8, tmp_path):
     pytest.importorskip("ethosu.vela")
     done = python("-m", "ethosu.vela", in_int8, "--output-dir", tmp_path, "--show-cpu-operations", check=True)
-    assert re.search(r"CPU operators = 3 ", done.out), done.out  # it, and a DEQUANTIZE for each of its inputs
+    # The operator, two that dequantise its inputs, and two around its empty classes.
+    assert re.search(r"CPU operators = 5 ", done.out), done.out
 
 
 def test_other_files_and_engines_are_refused(in_float, tmp_path):

@@ -18,6 +18,7 @@ from multibox.exchange.onnx_export import quietly, to_onnx
 from multibox.inference.engines import INPUT
 from multibox.inference.engines.ort import channels_first
 from multibox.network.ssd import SSD
+from multibox.network.storage import model_metadata
 
 STEPS, REDUCED_STEPS = 127, 64  # from 0 to a filter's largest weight
 _PICTURES_TO_PREPARE = 32
@@ -66,7 +67,7 @@ def quantise(model: SSD, inputs: Sequence[np.ndarray], for_tensorrt: bool = Fals
             },
         )
         quantised = onnx.load(target)
-    onnx.helper.set_model_props(quantised, {each.key: each.value for each in graph.metadata_props})
+    onnx.helper.set_model_props(quantised, model_metadata(model))
     return quantised
 
 

@@ -41,25 +41,36 @@ def telling_threshold(outputs: Outputs) -> float:
     return float(levels[:2].mean()) if len(levels) > 1 else 0.0
 
 
-def selected(outputs: Outputs, spec: ModelSpec, threshold: float) -> Rows:
-    size = spec.input.size_wh
-    return select(outputs[0][0], outputs[1][0], Placement(0, 0, *size), size, spec, Options(threshold))[:3]
-
-
 def verify_profile(graph: onnx.ModelProto, spec: ModelSpec, name: str, pixels: np.ndarray) -> None:
     """Read the profile as its consumer does."""
     profile, outputs = PROFILES[name], run_graph(graph, pixels)
     threshold = telling_threshold(outputs)
-    boxes, scores, labels = outputs[0][0], outputs[1][0].max(1), outputs[1][0].argmax(1)
+    size, (boxes, scores, labels) = spec.input.size_wh, _best_of_each_box(outputs)
     if profile.has_nms:
-        boxes, scores, labels = selected(outputs, spec, threshold)
+        whole = Placement(0, 0, *size)
+        boxes, scores, labels, *_ = select(outputs[0][0], outputs[1][0], whole, size, spec, Options(threshold))
     session = open_session(wrap(graph, spec, name, threshold).SerializeToString(), usable_cores())
     given = session.run(None, {session.get_inputs()[0].name: profile.feed(pixels)})
     expected = boxes, 1 - (1 - scores) * profile.score_squeeze(threshold), labels
-    verify_detections(profile.read(given, np.array(spec.input.size_wh * 2)), expected, name)
+    _verify_among(profile.read(given, np.array(size * 2)), expected, name)
 
 
-def verify_detections(actual: Rows, expected: Rows, name: str) -> None:
+def verify_picked(picked: Outputs, expected: Outputs, name: str) -> None:
+    """For another runtime's NMS, which may pick other boxes where scores all but tie. Each must be the model's own."""
+    found = _best_of_each_box(picked)
+    if abs(found[1].max() - expected[1].max()) > _SCORE:
+        raise ModelError(f"The {name} graph misses the model's best detection, so nothing was written.")
+    rows, labels = np.nonzero(expected[1][0] > telling_threshold(expected) - _SCORE)
+    kept = found[0][found[1] > 0], found[1][found[1] > 0], found[2][found[1] > 0]
+    _verify_among((expected[0][0, rows], expected[1][0, rows, labels], labels), kept, name)
+
+
+def _best_of_each_box(outputs: Outputs) -> Rows:
+    (boxes,), (scores,) = outputs
+    return boxes, scores.max(1), scores.argmax(1)
+
+
+def _verify_among(actual: Rows, expected: Rows, name: str) -> None:
     # Equal scores may swap places, so each of the best is looked for among all.
     for row in np.argsort(-expected[1])[:5]:
         same_box = np.abs(actual[0] - expected[0][row]).max(1) <= _PIXELS

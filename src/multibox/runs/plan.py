@@ -37,7 +37,8 @@ class Plan(NamedTuple):
 
     @property
     def situation(self) -> Situation:
-        return Situation(self.settings.spec, self.settings.recipe, *self[1:])
+        spec, recipe = self.settings.spec, self.settings.recipe
+        return Situation(spec, recipe, self.data, self.hardware, self.start, self.evidence, self.speed)
 
     @property
     def reasons(self) -> list[str]:

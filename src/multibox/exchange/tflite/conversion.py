@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,9 +19,12 @@ from multibox.network.ssd import SSD
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 with quietly(logging.getLogger()), quietly(logging.getLogger("torch")):
     import litert_torch
+    from ai_edge_litert.tools import flatbuffer_utils
     from ai_edge_quantizer import quantizer, recipe
 
 Y_FIRST = [1, 0, 3, 2]  # the order in which TensorFlow keeps a box's four numbers
+_USEFUL_LOGITS = (-5.5, 4.6)  # scores of 0.004 to 0.99
+_HEADROOM = 1.25
 
 
 class _Network(nn.Module):
@@ -47,13 +51,34 @@ def convert(model: SSD) -> bytes:
         return litert_torch.convert(_Network(model).eval(), (example,)).model_content()
 
 
-def quantise(network: bytes, inputs: Iterable[np.ndarray]) -> bytes:
+def quantise(network: bytes, inputs: Iterable[np.ndarray], sigmoid: bool) -> bytes:
     """Every operator in int8. `inputs` are pictures as the network gets them."""
     feeds = [{"args_0": pixels[None].astype(np.float32)} for pixels in inputs]
     with _without_progress():
         job = quantizer.Quantizer(bytearray(network), recipe.static_wi8_ai8())
         ranges = job.calibrate({"serving_default": feeds}, num_threads=usable_cores())
+        _widen_predictions(network, ranges, sigmoid)
         return bytes(job.quantize(ranges, enable_progress_report=False).quantized_model)
+
+
+def _widen_predictions(network: bytes, ranges: dict[str, Any], sigmoid: bool) -> None:
+    """The quantiser averages the pictures' ranges, which would cut off just the surest detections."""
+    model = flatbuffer_utils.read_model_from_bytearray(bytearray(network))
+    (graph,) = model.subgraphs
+    makers = {output: each for each in graph.operators for output in each.outputs}
+
+    def since_the_predictors(tensor: int) -> Iterator[str]:
+        yield graph.tensors[tensor].name.decode()
+        if "CONV" not in flatbuffer_utils.opcode_to_name(model, makers[tensor].opcodeIndex):
+            for source in makers.keys() & makers[tensor].inputs:
+                yield from since_the_predictors(source)
+
+    for output, are_logits in zip(graph.outputs, (False, sigmoid), strict=True):
+        tail = [ranges[name] for name in since_the_predictors(output)]
+        reach = _HEADROOM * max(np.abs(end).max() for each in tail for end in each.values())
+        for each in tail:
+            for key, end in zip(("min", "max"), _USEFUL_LOGITS if are_logits else (-reach, reach), strict=True):
+                each[key] = np.full_like(each[key], end)
 
 
 @contextmanager

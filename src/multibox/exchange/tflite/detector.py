@@ -11,6 +11,7 @@ from flatbuffers import flexbuffers
 from multibox.exchange.tflite import metadata
 from multibox.exchange.tflite.conversion import Y_FIRST
 from multibox.geometry.default_boxes import default_boxes_cxcywh
+from multibox.inference.engines.litert import MOST_THREADS
 from multibox.spec import ModelSpec
 
 _FLOAT, _UINT8 = schema.TensorType.FLOAT32, schema.TensorType.UINT8
@@ -32,24 +33,34 @@ def assemble(network: bytes, spec: ModelSpec, least_score: float) -> bytes:
     if quantised:  # the post-processing takes no int8
         offsets, scores = model.dequantised(offsets, "offsets"), model.dequantised(scores, "class_scores")
 
+    # On T threads the operator skips class T. So empty classes come first, and are taken off the labels afterwards.
+    empty = MOST_THREADS + 1 if len(spec.classes) > 2 else 0
+    scores = model.padded(scores, empty) if empty else scores
     priors = (default_boxes_cxcywh(spec) / (spec.input.size_wh * 2))[:, Y_FIRST]
-    anchors = model.tensor("anchors", priors.shape, content=priors.astype("<f4").tobytes())
+    inputs = [offsets, scores, model.constant("anchors", priors.astype("<f4"))]
     limit = spec.selection.max_detections
-    shapes = {"boxes": (1, limit, 4), "classes": (1, limit), "scores": (1, limit), "count": (1,)}
+    shapes = {
+        "boxes": (1, limit, 4),
+        "columns" if empty else "classes": (1, limit),
+        "scores": (1, limit),
+        "count": (1,),
+    }
     outputs = [model.tensor(name, shape) for name, shape in shapes.items()]
-    last = model.operator(_OPERATORS.CUSTOM, [offsets, scores, anchors], outputs, "TFLite_Detection_PostProcess")
-    last.customOptions = list(flexbuffers.Dumps(_options(spec, least_score)))
+    last = model.operator(_OPERATORS.CUSTOM, inputs, outputs.copy(), "TFLite_Detection_PostProcess")
+    last.customOptions = list(flexbuffers.Dumps(_options(spec, len(spec.classes) + empty, least_score)))
     graph.operators.append(last)
+    if empty:
+        outputs[1] = model.lowered(outputs[1], empty, "classes")
     graph.inputs, graph.outputs = [pictures], outputs
     return metadata.with_files(model.to_bytes(metadata.describe(spec)), spec)
 
 
-def _options(spec: ModelSpec, least_score: float) -> dict[str, Any]:
+def _options(spec: ModelSpec, columns: int, least_score: float) -> dict[str, Any]:
     scales = zip(("x_scale", "y_scale", "w_scale", "h_scale"), spec.coding.variances, strict=True)
     return {name: 1 / variance for name, variance in scales} | {
-        "num_classes": len(spec.classes),
+        "num_classes": columns,
         "use_regular_nms": True,  # class by class
-        "nms_score_threshold": float(least_score),
+        "nms_score_threshold": max(least_score, 1e-6),  # which the empty classes must not reach
         "nms_iou_threshold": float(spec.selection.nms_iou),
         "max_detections": spec.selection.max_detections,
         "detections_per_class": spec.selection.max_detections,
@@ -68,6 +79,10 @@ class _Model:
         values = {"name": name, "shape": list(shape), "type": kind, "buffer": self._buffer(content)}
         return _appended(self.graph.tensors, _filled(schema.TensorT(), **values))
 
+    def constant(self, name: str, values: np.ndarray) -> int:
+        kind = _FLOAT if values.dtype.kind == "f" else schema.TensorType.INT32
+        return self.tensor(name, values.shape, kind, values.tobytes())
+
     def operator(self, code: int, inputs: list[int], outputs: list[int], name: str | None = None) -> Any:
         takes_int8 = self.graph.tensors[inputs[0]].type == schema.TensorType.INT8
         kind = _filled(schema.OperatorCodeT(), builtinCode=code, deprecatedBuiltinCode=code, customCode=name)
@@ -78,6 +93,23 @@ class _Model:
     def dequantised(self, source: int, name: str) -> int:
         target = self.tensor(name, self.graph.tensors[source].shape)
         self.graph.operators.append(self.operator(_OPERATORS.DEQUANTIZE, [source], [target]))
+        return target
+
+    def padded(self, source: int, count: int) -> int:
+        """With zeros at the start of its last axis."""
+        pictures, rows, columns = self.graph.tensors[source].shape
+        margins = self.constant("margins", np.array([[0, 0], [0, 0], [count, 0]], "<i4"))
+        target = self.tensor("padded", (pictures, rows, count + columns))
+        self.graph.operators.append(self.operator(_OPERATORS.PAD, [source, margins], [target]))
+        return target
+
+    def lowered(self, source: int, amount: int, name: str) -> int:
+        """But not below zero."""
+        target = self.tensor(name, self.graph.tensors[source].shape)
+        operator = self.operator(_OPERATORS.SUB, [source, self.constant("amount", np.array([amount], "<f4"))], [target])
+        options = _filled(schema.SubOptionsT(), fusedActivationFunction=schema.ActivationFunctionType.RELU)
+        kind = schema.BuiltinOptions.SubOptions
+        self.graph.operators.append(_filled(operator, builtinOptionsType=kind, builtinOptions=options))
         return target
 
     def to_bytes(self, description: bytes) -> bytes:

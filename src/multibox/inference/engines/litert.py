@@ -14,6 +14,7 @@ from multibox.machine import usable_cores
 from multibox.spec import spec_from_json
 
 SPEC_FILE = "multibox.json"  # in the zip at the file's end
+MOST_THREADS = 16  # on which an export is right
 
 
 class LiteRtEngine:
@@ -48,7 +49,8 @@ class LiteRtEngine:
         return np.stack(boxes), np.stack(scores)
 
     def _open(self, streaming: bool) -> Interpreter:
-        interpreter = Interpreter(model_content=self._content, num_threads=1 if streaming else self.streams)
+        threads = 1 if streaming else min(self.streams, MOST_THREADS)
+        interpreter = Interpreter(model_content=self._content, num_threads=threads)
         interpreter.allocate_tensors()
         return interpreter
 

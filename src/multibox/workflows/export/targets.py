@@ -60,9 +60,8 @@ def _onnx(job: Job) -> list[bytes]:
     if profile:
         checks.verify_profile(graph, job.spec, job.profile, job.picture)
     if job.calibration:
-        quantised = int8.quantise(
-            job.network, job.calibration.inputs(job.spec.input), for_tensorrt=job.profile == "jetson"
-        )
+        inputs = job.calibration.inputs(job.spec.input)
+        quantised = int8.quantise(job.network, inputs, for_tensorrt=job.profile == "jetson")
         job.calibration.check(graph.SerializeToString(), quantised.SerializeToString(), ".onnx")
         graph = quantised
     if profile:
@@ -85,7 +84,7 @@ def _tflite(job: Job) -> list[bytes]:
     spec = replace(job.spec, input=replace(job.spec.input, max_stretch=0), selection=selection)
     network, low = conversion.convert(job.network), checks.telling_threshold(job.expected)
     actual = LiteRtEngine(job.path, None, assemble(network, spec, low)).run(job.picture)
-    checks.verify_detections(checks.selected(actual, spec, low), checks.selected(job.expected, spec, low), "tflite")
+    checks.verify_picked(actual, job.expected, "tflite")
     # These consumers have a threshold of their own, which could not go below the file's.
     least = min(job.threshold, selection.scoring_threshold) if job.given_threshold is None else job.threshold
     whole = assemble(network, spec, least)
@@ -93,7 +92,7 @@ def _tflite(job: Job) -> list[bytes]:
         return [whole]
     inputs = job.calibration.inputs(spec.input)
     network = conversion.convert(int8.prepared(job.network, inputs, int8.STEPS))
-    quantised = assemble(conversion.quantise(network, inputs), spec, least)
+    quantised = assemble(conversion.quantise(network, inputs, spec.scores == "sigmoid"), spec, least)
     job.calibration.check(whole, quantised, ".tflite")
     return [quantised]
 
