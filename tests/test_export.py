@@ -243,6 +243,14 @@ def test_a_size_with_a_map_of_one_cell_gives_opencv_no_filter_to_misread(run, tm
     assert {filters[node.input[1]][2] for node in on_one_row} == {1}
 
 
+def test_int8_is_calibrated_for_dark_and_bright_pictures_alike(run, pixels):
+    pictures = [pixels // 4, 255 - pixels // 4] * 8
+    graph = int8.quantise(load_network(run), sorted(pictures, key=np.mean)).graph
+    first = next(node for node in graph.node if node.op_type == "QuantizeLinear" and "Div" in node.input[0])
+    (scale,) = (onnx.numpy_helper.to_array(each) for each in graph.initializer if each.name == first.input[1])
+    assert 255 * scale > 0.95 * np.ptp(pictures) / 58
+
+
 def test_another_size_keeps_the_weights(run, pixels, expected, tmp_path):
     wide = multibox.load(multibox.export(run, tmp_path / "a.onnx", size="256x128"))
     assert iou(wide(np.hstack([pixels, pixels])).xyxy, expected.xyxy[0]).max() > 0.8
@@ -273,7 +281,7 @@ def test_int8_on_bare_pictures_refuses_a_collapse(run, shapes, tmp_path, monkeyp
     shutil.copytree(shapes / "val", tmp_path / "bare", ignore=shutil.ignore_patterns("*.xml"))
     multibox.export(run, tmp_path / "good.onnx", int8=tmp_path / "bare", profile="nms")
     quantise = int8.quantise
-    monkeypatch.setattr(int8, "quantise", lambda model, inputs, **_: quantise(model, [inputs[0] * 1000.0]))
+    monkeypatch.setattr(int8, "quantise", lambda model, inputs, **_: quantise(model, [inputs[0] * np.float32(1000)]))
     with pytest.raises(ModelError, match="int8 takes AP from"):
         multibox.export(run, tmp_path / "bad.onnx", int8=tmp_path / "bare")
     assert not (tmp_path / "bad.onnx").exists()

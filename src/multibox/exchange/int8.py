@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from math import ceil
 from pathlib import Path
@@ -21,7 +21,7 @@ from multibox.network.ssd import SSD
 from multibox.network.storage import model_metadata
 
 STEPS, REDUCED_STEPS = 127, 64  # from 0 to a filter's largest weight
-_PICTURES_TO_PREPARE = 32
+_PICTURES_TO_PREPARE, _GROUP = 32, 8
 
 
 def prepared(model: SSD, inputs: Sequence[np.ndarray], steps: int) -> SSD:
@@ -33,9 +33,18 @@ def prepared(model: SSD, inputs: Sequence[np.ndarray], steps: int) -> SSD:
     return model
 
 
+def in_groups(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """A tensor's range is the mean of these batches' ranges.
+
+    That of single pictures would clip the brightest and the darkest, and that of all would follow one outlier.
+    """
+    count = ceil(len(inputs) / _GROUP)
+    return [np.stack(inputs[first::count]) for first in range(count)]
+
+
 class _Pictures(quantization.CalibrationDataReader):
-    def __init__(self, inputs: Iterable[np.ndarray]) -> None:
-        self._feeds = ({INPUT: channels_first(pixels[None])} for pixels in inputs)
+    def __init__(self, inputs: Sequence[np.ndarray]) -> None:
+        self._feeds = ({INPUT: channels_first(group)} for group in in_groups(inputs))
 
     def get_next(self) -> dict[str, np.ndarray] | None:
         return next(self._feeds, None)

@@ -83,13 +83,14 @@ class TopDownNeck(nn.Module):
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         maps = [lateral(features) for lateral, features in zip(self.laterals, maps, strict=True)]
         for finer in reversed(range(len(maps) - 1)):
-            maps[finer] = maps[finer] + enlarged(maps[finer + 1], *map(int, maps[finer].shape[2:]))
+            rows, columns = maps[finer].shape[2:]
+            maps[finer] = maps[finer] + enlarged(maps[finer + 1], int(rows), int(columns))
         return maps
 
 
 def enlarged(coarse: Tensor, rows: int, columns: int) -> Tensor:
     """By nearest neighbours. Where doubling and trimming give the same, they are used: NPUs can only double."""
-    if ((rows + 1) // 2, (columns + 1) // 2) != tuple(map(int, coarse.shape[2:])):
+    if ((rows + 1) // 2, (columns + 1) // 2) != (int(coarse.shape[2]), int(coarse.shape[3])):
         return functional.interpolate(coarse, size=(rows, columns))
     doubled = functional.interpolate(coarse, scale_factor=2.0)
     doubled = doubled[:, :, :rows] if rows % 2 else doubled

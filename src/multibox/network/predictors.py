@@ -1,7 +1,6 @@
 """Convolutional predictors: a few numbers for every default box of every map."""
 
 from collections.abc import Sequence
-from math import prod
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +24,8 @@ class Predictors(nn.Module):
         return torch.cat([self._by_box(output) for output in outputs], 1)
 
     def _by_box(self, output: Tensor) -> Tensor:
-        boxes = prod(map(int, output.shape[1:])) // self.width  # a plain number, so that exports compute no shapes
+        _, channels, rows, columns = output.shape
+        boxes = int(channels * rows * columns) // self.width  # a plain number, so that exports compute no shapes
         return output.permute(0, 2, 3, 1).reshape(-1, boxes, self.width)
 
 

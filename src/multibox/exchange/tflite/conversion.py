@@ -3,7 +3,7 @@
 import io
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from copy import deepcopy
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from multibox.exchange.int8 import in_groups
 from multibox.exchange.onnx_export import quietly
 from multibox.machine import usable_cores
 from multibox.network.ssd import SSD
@@ -20,7 +21,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 with quietly(logging.getLogger()), quietly(logging.getLogger("torch")):
     import litert_torch
     from ai_edge_litert.tools import flatbuffer_utils
-    from ai_edge_quantizer import quantizer, recipe
+    from ai_edge_quantizer import calibrator, quantizer, recipe, recipe_manager
+    from ai_edge_quantizer.utils import qsv_utils
 
 Y_FIRST = [1, 0, 3, 2]  # the order in which TensorFlow keeps a box's four numbers
 _USEFUL_LOGITS = (-5.5, 4.6)  # scores of 0.004 to 0.99
@@ -51,18 +53,27 @@ def convert(model: SSD) -> bytes:
         return litert_torch.convert(_Network(model).eval(), (example,)).model_content()
 
 
-def quantise(network: bytes, inputs: Iterable[np.ndarray], sigmoid: bool) -> bytes:
+def quantise(network: bytes, inputs: Sequence[np.ndarray], sigmoid: bool) -> bytes:
     """Every operator in int8. `inputs` are pictures as the network gets them."""
-    feeds = [{"args_0": pixels[None].astype(np.float32)} for pixels in inputs]
     with _without_progress():
-        job = quantizer.Quantizer(bytearray(network), recipe.static_wi8_ai8())
-        ranges = job.calibrate({"serving_default": feeds}, num_threads=usable_cores())
+        rules = recipe_manager.RecipeManager()
+        rules.load_quantization_recipe(recipe.static_wi8_ai8())
+        meter, found = calibrator.Calibrator(network, usable_cores(), qsv_update_func=qsv_utils.min_max_update), []
+        for group in in_groups(inputs):
+            meter.calibrate({"serving_default": [{"args_0": each[None]} for each in group.astype(np.float32)]}, rules)
+            found.append(meter.get_model_qsvs())
+            meter.reset_model_qsvs()
+        ranges = {
+            name: {end: np.mean([each[name][end] for each in found], 0) for end in ends}
+            for name, ends in found[0].items()
+        }
+        job = quantizer.Quantizer(bytearray(network), rules.get_quantization_recipe())
         _widen_predictions(network, ranges, sigmoid)
         return bytes(job.quantize(ranges, enable_progress_report=False).quantized_model)
 
 
 def _widen_predictions(network: bytes, ranges: dict[str, Any], sigmoid: bool) -> None:
-    """The quantiser averages the pictures' ranges, which would cut off just the surest detections."""
+    """Measured ranges would cut off just the surest detections, and spend most steps on the background."""
     model = flatbuffer_utils.read_model_from_bytearray(bytearray(network))
     (graph,) = model.subgraphs
     makers = {output: each for each in graph.operators for output in each.outputs}
