@@ -35,16 +35,21 @@ def verify_outputs(actual: Outputs, expected: Outputs) -> None:
         raise ModelError("The exported graph does not give the model's own outputs, so nothing was written.")
 
 
-def telling_threshold(outputs: Outputs) -> float:
+def _telling_threshold(outputs: Outputs) -> float:
     """So low that the test picture has detections."""
     levels = np.unique(outputs[1])[-_CANDIDATES:]
     return float(levels[:2].mean()) if len(levels) > 1 else 0.0
 
 
+def least_candidate(outputs: Outputs) -> float:
+    """Likewise for another runtime, whose rounding must not take them all below it."""
+    return _telling_threshold(outputs) * (1 - _SCORE)
+
+
 def verify_profile(graph: onnx.ModelProto, spec: ModelSpec, name: str, pixels: np.ndarray) -> None:
     """Read the profile as its consumer does."""
     profile, outputs = PROFILES[name], run_graph(graph, pixels)
-    threshold = telling_threshold(outputs)
+    threshold = _telling_threshold(outputs)
     size, (boxes, scores, labels) = spec.input.size_wh, _best_of_each_box(outputs)
     if profile.has_nms:
         whole = Placement(0, 0, *size)
@@ -60,7 +65,7 @@ def verify_picked(picked: Outputs, expected: Outputs, name: str) -> None:
     found = _best_of_each_box(picked)
     if abs(found[1].max() - expected[1].max()) > _SCORE:
         raise ModelError(f"The {name} graph misses the model's best detection, so nothing was written.")
-    rows, labels = np.nonzero(expected[1][0] > telling_threshold(expected) - _SCORE)
+    rows, labels = np.nonzero(expected[1][0] > least_candidate(expected) - _SCORE)
     kept = found[0][found[1] > 0], found[1][found[1] > 0], found[2][found[1] > 0]
     _verify_among((expected[0][0, rows], expected[1][0, rows, labels], labels), kept, name)
 

@@ -82,7 +82,7 @@ def _tflite(job: Job) -> list[bytes]:
     # The description is of the file as its consumers run it, so that `eval` scores what ships.
     selection = replace(job.spec.selection, threshold=job.threshold, vote_above=1, clip_before_nms=False)
     spec = replace(job.spec, input=replace(job.spec.input, max_stretch=0), selection=selection)
-    network, low = conversion.convert(job.network), checks.telling_threshold(job.expected)
+    network, low = conversion.convert(job.network), checks.least_candidate(job.expected)
     actual = LiteRtEngine(job.path, None, assemble(network, spec, low)).run(job.picture)
     checks.verify_picked(actual, job.expected, "tflite")
     # These consumers have a threshold of their own, which could not go below the file's.
