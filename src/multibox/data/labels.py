@@ -11,6 +11,8 @@ import numpy as np
 
 from multibox.data.dataset import Id, Mark, Problem
 
+PROVENANCE = "model-labelled by multibox"
+
 
 @dataclass(slots=True)
 class Entry:

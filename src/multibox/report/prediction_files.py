@@ -5,13 +5,14 @@ import os
 import re
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from multibox.data.dataset import Id, Sample
 from multibox.errors import UsageError
-from multibox.files import absolute, refuse_existing, write_atomically
+from multibox.files import absolute, refuse_existing, write_together
 from multibox.inference.addresses import WebPicture, public_name
 from multibox.inference.detections import Detections
 from multibox.inference.sources import is_live, is_video
@@ -24,13 +25,16 @@ if TYPE_CHECKING:
     from multibox.report.video_writer import VideoWriter
 
 LINES_FILE = "detections.jsonl"
-# The suffix of each picture's own output file, and the one file written for them all.
+# The suffix of each picture's own output file, and the files written for them all.
 FORMATS = {
-    "pictures": (".jpg", LINES_FILE),
-    "coco": ("", "annotations.json"),
-    "csv": ("", "labels.csv"),
-    "voc": (".xml", ""),
-    "yolo": (".txt", "classes.txt"),
+    "pictures": (".jpg", [LINES_FILE]),
+    "coco": ("", ["annotations.json"]),
+    "csv": ("", ["labels.csv"]),
+    "cvat": ("", ["annotations.xml"]),
+    "label-studio": ("", ["tasks.json", "interface.xml"]),
+    "labelme": (".json", []),
+    "voc": (".xml", []),
+    "yolo": (".txt", ["classes.txt"]),
 }
 
 
@@ -46,6 +50,8 @@ class Outputs:
             raise UsageError(f"--format {format} is for pictures, and {public_name(video)} is a video. Use --json.")
         files = [each for each in sources if isinstance(each, str) and not is_live(each)]
         self._names = dict(zip(files, _names_below_common_folder(files), strict=True)) if files else {}
+        if format in ("label-studio", "labelme") and len(files) < len(sources):
+            raise UsageError(f"--format {format} names each picture's file, so download the pictures first.")
         self._name_downloads([each.name for each in sources if isinstance(each, WebPicture)])
         self._targets = self._distinct_targets() if self._suffix else {}
         for number, source in enumerate(filter(is_live, sources), 1):
@@ -53,7 +59,7 @@ class Outputs:
         existing = {path.resolve() for path in self._targets.values() if path.exists()}
         if existing and (replaced := next((each for each in files if Path(each).resolve() in existing), None)):
             raise UsageError(f"--out {folder} would replace the source {replaced}. Choose another folder.")
-        refuse_existing([*self._targets.values(), *([folder / self._shared] if self._shared else [])], overwrite)
+        refuse_existing([*self._targets.values(), *(folder / name for name in self._shared)], overwrite)
         for parent in {folder, *(path.parent for path in self._targets.values())}:
             parent.mkdir(parents=True, exist_ok=True)
 
@@ -121,8 +127,7 @@ class Outputs:
                 picture = writers.PictureLabels(self._names[source], size, found.xyxy, found.labels, found.scores)
                 with uninterrupted():
                     if self._suffix:
-                        writer = writers.voc_file if self.format == "voc" else writers.yolo_file
-                        self._targets[source].write_bytes(writer(picture, spec.classes))
+                        self._targets[source].write_bytes(self._own_labels(picture, spec.classes, source))
                     else:
                         pictures.append(picture._replace(image_id=sample.image_id) if sample else picture)
                     done += 1
@@ -130,24 +135,46 @@ class Outputs:
         finally:
             if done:
                 with uninterrupted():
-                    if self._shared:
-                        write_atomically(self.folder / self._shared, self._shared_labels(pictures, spec, labelled))
+                    contents = self._shared_labels(pictures, spec, labelled) if self._shared else []
+                    write_together(
+                        {self.folder / name: each for name, each in zip(self._shared, contents, strict=True)}
+                    )
                     counts = done, len(self._names)
                     log.info(
                         "Wrote model-labelled %s labels for %d of %d pictures to %s.", self.format, *counts, self.folder
                     )
 
-    def _shared_labels(self, pictures: list["PictureLabels"], spec: ModelSpec, labelled: dict[Path, Sample]) -> bytes:
-        from multibox.data.formats import writers
+    def _own_labels(self, picture: "PictureLabels", classes: Sequence[str], source: str) -> bytes:
+        from multibox.data.formats import tool_writers, writers
+
+        if self.format != "labelme":
+            return (writers.voc_file if self.format == "voc" else writers.yolo_file)(picture, classes)
+        path = absolute(source)
+        with suppress(ValueError):  # on Windows, no relative path leads to another drive
+            path = Path(os.path.relpath(path.parent.resolve(), self._targets[source].parent.resolve()), path.name)
+        return tool_writers.labelme_file(picture, classes, path.as_posix())
+
+    def _shared_labels(
+        self, pictures: list["PictureLabels"], spec: ModelSpec, labelled: dict[Path, Sample]
+    ) -> list[bytes]:
+        from multibox.data.formats import tool_writers, writers
 
         if self.format == "yolo":
-            return writers.class_list_file(spec.classes)
+            return [writers.class_list_file(spec.classes)]
         if self.format == "csv":
-            return writers.csv_file(pictures, spec.classes)
+            return [writers.csv_file(pictures, spec.classes)]
+        if self.format == "cvat":
+            return [tool_writers.cvat_file(pictures, spec.classes)]
+        if self.format == "label-studio":
+            source, name = next(iter(self._names.items()))
+            tasks = tool_writers.label_studio_file(
+                pictures, spec.classes, absolute(source).parents[len(name.parts) - 1].name
+            )
+            return [tasks, tool_writers.label_studio_interface(spec.classes)]
         ids = [picture.image_id for picture in pictures if picture.image_id is not None]
         if len(set(ids)) < len(ids):  # several COCO files, each numbered from the start
             pictures = [picture._replace(image_id=None) for picture in pictures]
-        return writers.coco_file(pictures, spec.classes, _category_ids(spec, labelled))
+        return [writers.coco_file(pictures, spec.classes, _category_ids(spec, labelled))]
 
 
 def _names_below_common_folder(files: Sequence[str]) -> list[PurePosixPath]:

@@ -14,7 +14,7 @@ import msgspec
 from multibox.data.formats import enclosing
 from multibox.data.formats.label_file import LabelFile
 from multibox.data.formats.syntax import UnreadableError, decode
-from multibox.data.labels import Entry, Labels
+from multibox.data.labels import PROVENANCE, Entry, Labels
 from multibox.data.pictures import SUFFIXES
 
 Fields = dict[str, Any]
@@ -47,11 +47,16 @@ class Annotation(msgspec.Struct):
     result: list[Result] = []
     was_cancelled: bool = False
     ground_truth: bool = False
+    model_version: str | None = None  # of a prediction
 
 
 class Task(msgspec.Struct):
     data: Fields
-    annotations: list[Annotation] = []
+    annotations: list[Annotation] | None = None
+
+
+class Predicted(msgspec.Struct):
+    predictions: list[Annotation] = []
 
 
 def recognises(file: LabelFile) -> bool:
@@ -61,7 +66,8 @@ def recognises(file: LabelFile) -> bool:
 
 
 def _is_full(task: msgspec.Raw) -> bool:
-    return all(re.search(key, memoryview(task)) for key in (rb'"annotations"\s*:', rb'"data"\s*:'))
+    keys = rb'"annotations"\s*:|"model_version": "' + PROVENANCE.encode(), rb'"data"\s*:'
+    return all(re.search(key, memoryview(task)) for key in keys)
 
 
 def read(file: LabelFile, labels: Labels) -> None:
@@ -85,6 +91,10 @@ def read(file: LabelFile, labels: Labels) -> None:
 
 def _full_task(raw: msgspec.Raw, path: Path, what: str) -> tuple[Fields, list[Fields] | None]:
     task = decode(raw, Task, path, what)
+    if task.annotations is None:  # as `predict` wrote it. In an export, predictions are what nobody has accepted
+        task.annotations = [
+            each for each in decode(raw, Predicted, path, what).predictions if each.model_version == PROVENANCE
+        ]
     if not (done := [each for each in task.annotations if not each.was_cancelled]):
         return task.data, None
     # Several people may have labelled one picture. Their boxes must not be added together.

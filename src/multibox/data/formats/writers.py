@@ -14,9 +14,8 @@ from lxml import etree
 
 from multibox.data.dataset import Id
 from multibox.data.formats.table import FORMULA_STARTS
+from multibox.data.labels import PROVENANCE
 from multibox.geometry.boxes import xyxy_to_cxcywh, xyxy_to_xywh
-
-PROVENANCE = "model-labelled by multibox"
 
 
 class PictureLabels(NamedTuple):
@@ -32,11 +31,15 @@ class PictureLabels(NamedTuple):
         return zip(self.labels.tolist(), boxes.astype(float).round(digits).tolist(), scores, strict=True)
 
 
+def xml_text(value: object) -> str:
+    """XML has no way to hold control characters."""
+    return re.sub("[\x00-\x08\x0b-\x1f\ud800-\udfff]", "\ufffd", str(value))
+
+
 def voc_file(picture: PictureLabels, classes: Sequence[str]) -> bytes:
     def add(parent: etree._Element, **fields: object) -> None:
         for name, value in fields.items():
-            # XML has no way to hold control characters.
-            etree.SubElement(parent, name).text = re.sub("[\x00-\x08\x0b-\x1f\ud800-\udfff]", "\ufffd", str(value))
+            etree.SubElement(parent, name).text = xml_text(value)
 
     root = etree.Element("annotation")
     add(root, filename=picture.name.name)
@@ -92,15 +95,15 @@ def csv_file(pictures: Sequence[PictureLabels], classes: Sequence[str]) -> bytes
     table = csv.writer(text, lineterminator="\n")
     table.writerow(["filename", "width", "height", "class", "xmin", "ymin", "xmax", "ymax", "score", "source"])
     for picture in pictures:
-        start = [_guard(str(picture.name)), *picture.size_wh]
+        start = [as_text_cell(str(picture.name)), *picture.size_wh]
         source = "" if picture.scores is None else PROVENANCE
         for label, box, score in picture.rows(picture.boxes_xyxy, 2):
-            table.writerow([*start, _guard(classes[label]), *box, score, source])
+            table.writerow([*start, as_text_cell(classes[label]), *box, score, source])
         if not len(picture.labels):
             table.writerow([*start, *[""] * 6, source])
     return text.getvalue().encode(errors="replace")
 
 
-def _guard(text: str) -> str:
+def as_text_cell(text: str) -> str:
     """An apostrophe keeps a spreadsheet from running the cell as a formula."""
     return f"'{text}" if text.startswith(FORMULA_STARTS) else text
