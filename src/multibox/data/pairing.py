@@ -27,7 +27,7 @@ def stem_key(written: str) -> str:
     """What pairs a label with its picture: the last name of a path, without case or a picture's extension."""
     name = written_parts(written)[-1].casefold()
     stem, dot, suffix = name.rpartition(".")
-    return stem if dot + suffix in SUFFIXES else name
+    return stem.rstrip() if dot + suffix in SUFFIXES else name
 
 
 def _upload_name(key: str) -> str:
