@@ -13,6 +13,7 @@ _EXTRA_OF_MODULE = {
     "ncnn": "ncnn",
     "pnnx": "ncnn",
     "av": "video",
+    "supervision": "supervision",
     "pillow_heif": "heic",
 }
 
@@ -55,6 +56,12 @@ def refuse_unknown_keywords(given: Iterable[str], known: Collection[str]) -> Non
             close = get_close_matches(name, known, 1, 0.75)
             remedy = f"Did you mean {close[0]!r}?" if close else f"The keywords are: {', '.join(known)}."
             raise KeywordError(f"There is no keyword {name!r}. {remedy}")
+
+
+def refuse_unknown_classes(given: Iterable[str], classes: Collection[str]) -> None:
+    for name in given:
+        if name not in classes:
+            raise UsageError(f"The model has no class {name!r}. It knows: {', '.join(classes)}.")
 
 
 @contextmanager

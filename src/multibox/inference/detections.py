@@ -4,13 +4,16 @@ import io
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from multibox.errors import UsageError
+from multibox.errors import UsageError, naming_missing_extras
 from multibox.inference.drawing import draw_boxes
+
+if TYPE_CHECKING:
+    import supervision
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +70,15 @@ class Detections:
     def drawn_pixels(self) -> np.ndarray:
         captions = [f"{name} {score:.2f}" for name, score in zip(self.names, self.scores.tolist(), strict=True)]
         return draw_boxes(self.pixels(), self.xyxy, self.labels, captions)
+
+    def to_supervision(self) -> "supervision.Detections":
+        """For supervision's annotators, zones and trackers. `pixels()` is the picture to draw on, in RGB."""
+        with naming_missing_extras("to_supervision"):
+            import supervision
+        names = {"class_name": np.array(self.names, str)}
+        return supervision.Detections(
+            self.xyxy.copy(), confidence=self.scores.copy(), class_id=self.labels.astype(int), data=names
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The line that `predict --json` prints."""
