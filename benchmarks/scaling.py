@@ -73,6 +73,11 @@ def jobs(data, out):
             lambda: multibox.train(data, run, settings=steps, **anew),
         ),
         "eval --out": (["eval", run, data, "--out", out], lambda: multibox.evaluate(run, data, out=out, **anew)),
+        "eval --precision --against": (
+            ["eval", run, data, "--precision", "0.9", "--against", run / "model.onnx"],
+            lambda: multibox.evaluate(run, data, precision=0.9, against=run / "model.onnx"),
+        ),
+        "review --out": (["review", run, data, "--out", out], lambda: multibox.review(run, data, out=out, **anew)),
         "predict": (["predict", "mobile-voc", data], lambda: deque(multibox.predict("mobile-voc", data), 0)),
         "predict to COCO": (
             ["predict", run, data, "--out", labels, "--format", "coco", "--threshold", "0.01"],

@@ -41,6 +41,7 @@ def users_folder(run, few_shapes, photo, tmp_path, monkeypatch):
     monkeypatch.setattr("multibox.workflows.train.gather", lambda config, values: gather(config, values | brief))
 
     def leave_model(_, folder):
+        Path(folder).mkdir(exist_ok=True)
         for name in ("model.onnx", "model.safetensors"):
             shutil.copy(run / name, folder)
 

@@ -19,6 +19,7 @@ from multibox.exchange import int8, profiles
 from multibox.exchange.equalising import equalise
 from multibox.exchange.gptq import round_filters
 from multibox.geometry.boxes import iou
+from multibox.inference.options import with_threshold
 from multibox.network.layers import enlarged
 from multibox.runs.folder import load_network
 from multibox.workflows.export import targets
@@ -86,10 +87,32 @@ def test_nms_outputs_have_a_fixed_size_and_come_best_first(run, pixels, expected
 def test_the_graph_selects_as_the_detector_does(run, pixels, changes):
     detector = multibox.load(run, engine="onnxruntime")
     detector.spec = replace(detector.spec, selection=replace(detector.spec.selection, **changes))
-    graph, found = profiles.wrap(onnx.load(run / "model.onnx"), detector.spec, "nms", 0.05), detector(pixels, 0.05)
+    graph, found = (
+        profiles.wrap(onnx.load(run / "model.onnx"), with_threshold(detector.spec, 0.05), "nms"),
+        detector(pixels, 0.05),
+    )
     boxes = run_in_ort(graph.SerializeToString(), {"pictures": blob(pixels)})["boxes"][0]
     assert found.scores.min() < 0.1 < found.scores.max()
     np.testing.assert_allclose(boxes[: len(found)], found.xyxy, atol=0.05)
+
+
+def test_thresholds_by_class_reach_the_graph_and_frigates_filters(run, shapes, tmp_path, monkeypatch):
+    least, detector = {"star": 0.5, "circle": 0.1, None: 0.25}, multibox.load(run, engine="onnxruntime")
+    path = multibox.export(run, tmp_path / "a.onnx", profile="frigate", threshold=least)
+    session, counts = onnxruntime.InferenceSession(path), []
+    for found in detector.stream(shapes / "val", least):
+        (rows,) = session.run(None, {"pictures": found.pixels()[None].transpose(0, 3, 1, 2)})
+        assert rows[rows[:, 6] >= 0, 6].tolist() == found.labels.tolist()
+        np.testing.assert_allclose(rows[: len(found), 1:5], found.xyxy, atol=0.05)
+        counts.append((len(found), len(detector(found.source, 0.1))))
+    assert 0 < np.sum(counts, 0)[0] < np.sum(counts, 0)[1]
+    filters = yaml.safe_load(path.with_suffix(".yml").read_text())["objects"]["filters"]
+    assert [filters[name]["min_score"] for name in ("circle", "triangle", "star")] == pytest.approx(
+        [0.4, 0.5, 2 / 3], abs=1e-5
+    )
+    monkeypatch.undo()
+    stored = multibox.load(multibox.export(run, tmp_path / "b.onnx", threshold=least), brief=True).spec.selection
+    assert (stored.threshold, stored.class_thresholds) == (0.25, {"star": 0.5, "circle": 0.1})
 
 
 def test_detection_output_as_frigate_reads_it(run, pixels, expected, tmp_path):

@@ -9,7 +9,7 @@ from msgspec import ValidationError
 from multibox.data.summary import DataSummary
 from multibox.runs.evidence import Effect, Evidence, Swap
 from multibox.runs.plan import plan_model, plan_schedule
-from multibox.runs.rules import Hardware
+from multibox.runs.rules import Hardware, Past
 from multibox.runs.settings import gather, resolve
 
 pytestmark = pytest.mark.quick
@@ -160,3 +160,20 @@ def test_a_key_that_names_no_setting_raises():
         settings.is_given("recipe.bacth")
     with pytest.raises(ValidationError, match="bacth"):
         settings.suggest({"recipe.bacth": 1})
+
+
+@pytest.mark.parametrize(
+    ("past", "classes", "rate", "guard", "flip_x"),
+    [
+        (Past(samples=10_000), CLASSES, 0.003, 0, 0.5),
+        (Past(samples=10_000, missing_pictures=20), CLASSES, 0.003, 0, 0.5),
+        (Past(samples=10**7, missing_pictures=1500, mirrored=False), CLASSES, 0.0003, 0.5, 0),
+        (Past(samples=10**7, missing_pictures=9000), ("cat",), 0.0018, 1, 0.5),
+        (Past(samples=10**7, missing_pictures=9000, mirrored=False), ("cow",), 0.006, 0, 0.5),
+    ],
+)
+def test_going_on_follows_what_the_model_was_trained_on(past, classes, rate, guard, flip_x):
+    start = planned(dataclasses.replace(summary(), classes=classes), {"recipe.epochs": 1}).spec
+    plan = plan_model(resolve(gather(None, {"recipe.epochs": 10}), start), summary(), TWO_CORES, start, past=past)
+    recipe = plan_schedule(plan, 100).settings.recipe
+    assert (recipe.solver.rate, recipe.guard, recipe.augmentation.flip_x) == (rate, guard, flip_x)

@@ -9,6 +9,7 @@ import pytest
 import torch
 from conftest import python
 from media import PORTRAIT
+from msgspec.structs import replace
 from PIL import Image
 
 import multibox
@@ -224,7 +225,9 @@ def test_classes_and_agnostic_nms(detector, photo, run, command):
     def most_overlap(found):
         return np.triu(iou(found.xyxy[:, None], found.xyxy), 1).max()
 
-    agnostic = detector(photo, threshold=0.001, agnostic_nms=True)
+    plain = multibox.load(run, brief=True)  # voting would move the boxes after NMS
+    plain.spec = replace(plain.spec, selection=replace(plain.spec.selection, vote_above=1))
+    agnostic = plain(photo, threshold=0.001, agnostic_nms=True)
     assert most_overlap(agnostic) <= detector.spec.selection.nms_iou < most_overlap(everything)
     assert agnostic.names[0] == name
 

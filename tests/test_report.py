@@ -34,12 +34,14 @@ def test_mistakes_on_worked_numbers():
         (CAT, square(300), 0.1),
     ]
     results = Results(np.zeros(8, int), *map(np.array, zip(*detections, strict=True)))
-    confusion, misses, false_alarms = find_mistakes(truth, results, classes=2, threshold=0.5, most=5)
+    confusion, misses, false_alarms = find_mistakes(truth, results, np.full(2, 0.5), [DOG, CAT], most=5)
     assert confusion.tolist() == [[1, 1, 0], [0, 1, 1], [1, 1, 0]]
     assert [each[2:] for each in misses] == [(DOG, 0, -1), (CAT, 0.3, DOG)]
-    assert [each[2:] for each in false_alarms] == [(DOG, 0.95, -1), (DOG, 0.8, CAT), (CAT, 0.6, -1)]
+    assert [each[2:] for each in false_alarms] == [(DOG, 0.95, -1), (DOG, 0.8, CAT), (CAT, 0.6, CAT)]
+    cats_first = find_mistakes(truth, results, np.array([0.2, 0.5]), [CAT, DOG], most=5)
+    assert [each[2:] for each in cats_first.false_alarms] == [(CAT, 0.6, CAT), (DOG, 0.95, -1), (DOG, 0.8, -1)]
 
-    nothing = find_mistakes(truth, results.where(np.zeros(8, bool)), 2, 0.5, 1)
+    nothing = find_mistakes(truth, results.where(np.zeros(8, bool)), np.full(2, 0.5), [DOG, CAT], 1)
     assert (nothing.confusion[:, -1].tolist(), len(nothing.misses), nothing.false_alarms) == ([2, 2, 0], 1, [])
 
 

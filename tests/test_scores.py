@@ -10,6 +10,7 @@ import multibox
 from multibox.errors import DataError
 from multibox.evaluation import voc
 from multibox.evaluation.tables import Results, Truth
+from multibox.evaluation.thresholds import best_threshold
 
 pytestmark = pytest.mark.quick
 
@@ -57,7 +58,8 @@ def test_many_tied_detections_agree_with_pycocotools_when_read_in_parts(tmp_path
     evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
     whole = multibox.score(results, truth)
     monkeypatch.setattr("multibox.data.formats.coco._CHUNK", 700)
-    monkeypatch.setattr("multibox.evaluation.voc._AT_ONCE", 900)
+    monkeypatch.setattr("multibox.evaluation.pairs._AT_ONCE", 900)
+    monkeypatch.setattr("multibox.evaluation.coco._AT_ONCE", 800)
     assert multibox.score(results, truth) == whole
     assert [getattr(whole, key) for key in COCO_KEYS] == pytest.approx(evaluation.stats[:6], abs=1e-9)
     assert multibox.score(results, truth, max_detections=1000).ap != whole.ap
@@ -117,8 +119,8 @@ def test_best_threshold_separates_hits_from_false_alarms():
     corners = np.array([[0, 0, 9, 9], [20, 0, 29, 9], [40, 0, 49, 9]], float)
     truth = Truth(np.zeros(2, int), np.zeros(2, int), corners[:2], np.zeros(2), np.ones(2))
     results = Results(np.zeros(3, int), np.zeros(3, int), corners, np.array([0.9, 0.4, 0.2]))
-    assert voc.best_threshold(truth, results) == pytest.approx(0.3)
-    assert voc.best_threshold(truth, results.where([2])) is None
+    assert best_threshold(truth, results) == pytest.approx(0.3)
+    assert best_threshold(truth, results.where([2])) is None
 
 
 def test_scores_say_when_the_cap_on_detections_bites(tmp_path, command):

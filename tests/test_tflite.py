@@ -69,6 +69,16 @@ def test_it_is_read_as_any_ssd_is(in_float, plain, photo):
     assert zipfile.ZipFile(in_float).read("labels.txt").decode().splitlines() == names == list(plain.classes)
 
 
+def test_thresholds_by_class_are_in_the_file(run, plain, shapes, tmp_path):
+    least = {"star": 0.5, "circle": 0.1, None: 0.25}
+    exported = multibox.load(multibox.export(run, tmp_path / "a.tflite", profile="tflite", threshold=least))
+    ours, theirs, every = (
+        sorted(name for found in each.stream(shapes / "val", given) for name in found.names)
+        for each, given in ((plain, least), (exported, 0), (plain, 0.1))
+    )
+    assert ours == theirs != every
+
+
 @pytest.mark.parametrize("threads", [2, 3, 16, 17])
 def test_no_class_is_lost_on_several_threads(in_float, shapes, threads):
     pictures, alone = sorted(shapes.glob("test/*.jpg"))[:8], multibox.load(in_float, threads=1)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from multibox.workflows.import_checkpoint import import_checkpoint as import_checkpoint
     from multibox.workflows.models import load as load
     from multibox.workflows.predict import predict as predict
+    from multibox.workflows.review import review as review
     from multibox.workflows.train import train as train
 
 # Imported on first use, so that predicting never pays for PyTorch.
@@ -40,6 +41,7 @@ _HOMES = {
     "import_checkpoint": "workflows.import_checkpoint",
     "load": "workflows.models",
     "predict": "workflows.predict",
+    "review": "workflows.review",
     "score": "workflows.evaluate",
     "train": "workflows.train",
 }

@@ -63,8 +63,8 @@ def page_to_write(out: StrPath | None, name: str, overwrite: bool) -> Path | Non
     return page
 
 
-def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
+def refuse_existing(paths: Iterable[Path], overwrite: bool, option: str = "--out") -> None:
     """Stop before any work is done if it would replace a file the user did not ask to replace."""
     taken = None if overwrite else next((path for path in paths if path.exists()), None)
     if taken:
-        raise UsageError(f"{taken} already exists. Choose another --out, or pass --overwrite to replace it.")
+        raise UsageError(f"{taken} already exists. Choose another {option}, or pass --overwrite to replace it.")

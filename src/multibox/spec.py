@@ -10,6 +10,7 @@ from multibox.errors import ModelError
 FORMAT_VERSION = 3
 METADATA_KEY = "multibox"
 WEIGHTS_KEY = "multibox_weights"  # a digest of the tensors, by which two files are known to be one model
+EXPERIENCE_KEY = "multibox_experience"
 
 Count = Annotated[int, Meta(ge=1)]
 Natural = Annotated[int, Meta(ge=0)]
@@ -110,12 +111,16 @@ class Selection(Record, frozen=True):
     """How scored boxes become detections."""
 
     threshold: Fraction = 0.5  # for predicting
+    class_thresholds: dict[str, Fraction] = {}  # in its place, for these classes
     scoring_threshold: Fraction = 0.01  # for average precision, which needs the whole curve
     top_k: Count = 400  # candidates for each class
     nms_iou: Fraction = 0.45
     max_detections: Count = 200
     clip_before_nms: bool = False
     vote_above: Fraction = 1.0  # boxes that score more help to place the kept box they overlap; 1 is plain NMS
+
+    def threshold_of(self, name: str) -> float:
+        return self.class_thresholds.get(name, self.threshold)
 
 
 class ModelSpec(Record, frozen=True):
@@ -145,6 +150,11 @@ class ModelSpec(Record, frozen=True):
         first = int(self.scores == "softmax")
         return [column for column in range(first, self.logit_count) if column not in self.unused_logits]
 
+    @property
+    def thresholds(self) -> list[float]:
+        """Each class's."""
+        return list(map(self.selection.threshold_of, self.classes))
+
     def describe(self) -> str:
         return f"Model: {self.preset} on {self.network.backbone}, {self.input.width}x{self.input.height}"
 
@@ -152,8 +162,25 @@ class ModelSpec(Record, frozen=True):
         return msgspec.json.encode(self).decode()
 
 
+class Experience(Record, frozen=True):
+    """What a model was trained on, over all its runs. Only its `.safetensors` says so, and no export."""
+
+    samples: Natural = 0
+    pictures: bytes = b""  # their checksums, as `data.identity` makes them
+    unlisted: Natural = 0  # further pictures, by estimate, where an earlier model gave no list
+    mirrored: bool = True
+    recoloured: bool = True
+
+
 class _Versioned(msgspec.Struct):
     format_version: int
+
+
+def experience_from_json(text: str | None, file: object) -> Experience | None:
+    try:
+        return msgspec.json.decode(text, type=Experience) if text else None
+    except msgspec.DecodeError as error:
+        raise ModelError(f"{file} has a damaged record of its training: {error}") from error
 
 
 def spec_from_json(text: str | None, file: object) -> ModelSpec:

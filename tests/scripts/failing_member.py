@@ -33,9 +33,9 @@ def noted_step(trainer, batches, progress):
     return step(trainer, batches, progress)
 
 
-def noted_detections(detector, samples):
+def noted_detections(detector, samples, classes):
     note("scored", [each.name for each in samples])
-    return detect_each(detector, samples)
+    return detect_each(detector, samples, classes)
 
 
 def noted_checkpoint(*arguments):

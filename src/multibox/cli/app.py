@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -127,6 +128,14 @@ def evaluate(
     model: o.Model,
     data: o.Data,
     split: o.Split = None,
+    threshold: o.Threshold = None,
+    precision: Annotated[
+        float | None, Option(help="Find each class's threshold for this precision, as in 0.95.")
+    ] = None,
+    save: Annotated[Path | None, Option(metavar="DIR", help="Write the model there, with those thresholds.")] = None,
+    against: Annotated[
+        str | None, Option(metavar="MODEL", help="Compare with this model, on the same pictures.")
+    ] = None,
     out: Annotated[Path | None, Option(help="An HTML file, or a folder for one, with curves and mistakes.")] = None,
     json_: o.Json = False,
     overwrite: o.Overwrite = False,
@@ -138,10 +147,34 @@ def evaluate(
     **data_options: Any,
 ) -> None:
     """Score a model on labelled pictures: COCO, VOC07 and VOC12."""
-    detector = multibox.load(model, engine=engine, device=device, threads=threads)
-    keywords: dict[str, Any] = {"split": split, "tile": tile, "max_detections": max_detections}
-    scores = multibox.evaluate(detector, data, out=out, overwrite=overwrite, **keywords, **data_options)
+    load = partial(multibox.load, engine=engine, device=device, threads=threads)
+    keywords: dict[str, Any] = {"split": split, "tile": tile, "max_detections": max_detections, "save": save}
+    keywords |= {"threshold": o.thresholds(threshold), "precision": precision, "against": against and load(against)}
+    scores = multibox.evaluate(load(model), data, out=out, overwrite=overwrite, **keywords, **data_options)
     _show_scores(scores, json_)
+
+
+@app.command()
+@o.reading_data
+def review(
+    model: o.Model,
+    data: o.Data,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="An HTML file, or a folder for one. A CSV goes beside it.")
+    ] = None,
+    json_: o.Json = False,
+    overwrite: o.Overwrite = False,
+    tile: o.Tile = None,
+    engine: o.Engine = "auto",
+    device: o.Device = "auto",
+    threads: o.Threads = None,
+    **data_options: Any,
+) -> None:
+    """Rank the labels that are most likely wrong: missing, of the wrong class, loose or spurious."""
+    detector = multibox.load(model, engine=engine, device=device, threads=threads)
+    found = multibox.review(detector, data, out=out, overwrite=overwrite, tile=tile, **data_options)
+    _show(found, json_, tables.print_review)
+    raise typer.Exit(int(found.unreadable > 0))
 
 
 @app.command()
@@ -174,12 +207,13 @@ def export(
     size: o.Size = None,
     frame: Annotated[str | None, Option(metavar="WxH", help="Fit the input to frames that are only resized.")] = None,
     batch: Annotated[int | None, Option(help="Fix the default profile's batch size.")] = None,
-    threshold: Annotated[float | None, Option(help="The least score, for a profile with NMS inside.")] = None,
+    threshold: o.Threshold = None,
     overwrite: o.Overwrite = False,
     **data_options: Any,
 ) -> None:
     """Write a model for another program, or in int8."""
-    keywords: dict[str, Any] = {"int8": int8, "size": size, "frame": frame, "batch": batch, "threshold": threshold}
+    keywords: dict[str, Any] = {"int8": int8, "size": size, "frame": frame, "batch": batch}
+    keywords["threshold"] = o.thresholds(threshold)
     multibox.export(model, out, profile=profile, overwrite=overwrite, **keywords, **data_options)
 
 

@@ -25,6 +25,10 @@ Tile = Annotated[bool | None, Option(help="Cut pictures into tiles, at the scale
 Threads = Annotated[int | None, Option(min=1, help="CPU threads. By default, all.")]
 MaxDetections = Annotated[int | None, Option(min=1, help="The most detections in one picture.")]
 MaxMegapixels = Annotated[float | None, Option(min=0, help="Refuse larger pictures. By default 200.")]
+Threshold = Annotated[
+    list[str] | None,
+    Option(metavar="[CLASS=]T", help="The least score, for all classes or for one. By default, the model's own."),
+]
 Size = Annotated[str | None, Option(metavar="N|WxH", help="The network's input size.")]
 Backbone = Annotated[str | None, Option(help="vgg16, vgg19 or any convolutional timm model.")]
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings of the model and the recipe.")]
@@ -68,6 +72,16 @@ def pairs(values: list[str] | None, option: str) -> dict[str, str]:
     if wrong := [value for value in values or () if not all(part.strip() for part in value.partition("="))]:
         raise UsageError(f"{option} takes two names with = between them, and got {wrong[0]!r}.")
     return {key.strip(): value.strip() for key, _, value in (each.partition("=") for each in values or ())}
+
+
+def thresholds(values: list[str] | None) -> dict[str | None, float] | None:
+    try:
+        parts = [each.rpartition("=") for each in values or ()]
+        return {name.strip() if sign else None: float(number) for name, sign, number in parts} or None
+    except ValueError:
+        raise UsageError(
+            f"--threshold takes a number such as 0.4, or CLASS=0.4, and got: {' '.join(values or ())}"
+        ) from None
 
 
 def settings(values: list[str] | None) -> dict[str, Any]:

@@ -20,7 +20,7 @@ def predict(
         list[str],
         Argument(metavar="SOURCE...", help="Pictures, videos, folders, patterns, addresses or a camera's number."),
     ],
-    threshold: Annotated[float | None, Option(help="The least score. By default, the model's own.")] = None,
+    threshold: o.Threshold = None,
     out: Annotated[Path | None, Option(help="A folder for the drawn pictures, or for the labels.")] = None,
     tile: o.Tile = None,
     classes: Annotated[list[str] | None, Option(metavar="A,B", help="Report only these classes.")] = None,
@@ -29,7 +29,9 @@ def predict(
     reconnect: Annotated[
         float | None, Option(metavar="SECONDS", help="How long to wait for a stream that drops out. By default 60.")
     ] = None,
-    format: Annotated[str, Option(help="What --out gets: pictures, coco, voc, yolo or csv.")] = "pictures",
+    format: Annotated[
+        str, Option(help="What --out gets: pictures, coco, voc, yolo, csv, cvat, label-studio or labelme.")
+    ] = "pictures",
     json_: o.Json = False,
     overwrite: o.Overwrite = False,
     engine: o.Engine = "auto",
@@ -54,7 +56,10 @@ def predict(
     )
     detector = multibox.load(model, engine=engine, device=device, threads=threads, brief=brief)
     keywords = o.given(
-        threshold=threshold, reconnect=reconnect, max_detections=max_detections, max_megapixels=max_megapixels
+        threshold=o.thresholds(threshold),
+        reconnect=reconnect,
+        max_detections=max_detections,
+        max_megapixels=max_megapixels,
     )
     keywords |= {"tile": tile, "classes": o.listed(classes), "agnostic_nms": agnostic_nms, "stride": stride}
     hint = tile is None

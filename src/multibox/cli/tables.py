@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from multibox.notices import printable
 
 if TYPE_CHECKING:
+    from multibox.evaluation.comparison import Difference
+    from multibox.evaluation.findings import Review
     from multibox.evaluation.scores import Scores
     from multibox.workflows.check import CheckReport
     from multibox.workflows.explain import Explanation
@@ -20,6 +22,8 @@ _SCORES = {
     "voc07": "VOC07",
     "voc12": "VOC12",
 }
+_CAVEATS = {None: "", "too_few": "too few objects to tell", "not_reached": "not reached"}
+_FINDINGS_SHOWN = 20
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], total: Sequence[object] = ()) -> None:
@@ -75,5 +79,31 @@ def print_scores(scores: "Scores") -> None:
     def row(name: str, each: object) -> list[object]:
         return [name, *(getattr(each, key) for key in ("objects", *_SCORES))]
 
-    rows = [row(name, each) for name, each in scores.classes.items()]
-    print_table(["class", "objects", *_SCORES.values()], rows, row("all", scores))
+    classes = scores.classes.items()
+    print_table(["class", "objects", *_SCORES.values()], [row(*each) for each in classes], row("all", scores))
+    if any(each.threshold is not None or each.caveat for _, each in classes):
+        print()
+        rows = [[name, each.threshold, each.precision, each.recall, _CAVEATS[each.caveat]] for name, each in classes]
+        print_table(["class", "threshold", "precision", "recall", ""], rows)
+    if against := scores.against:
+        print(f"\nOn the same {against.pictures:,} pictures:\n")
+        header = ["class", "AP", "the other's", "difference", "95% interval", ""]
+        print_table(header, [_difference(*each) for each in against.classes.items()], _difference("all", against))
+
+
+def _difference(name: str, each: "Difference") -> list[object]:
+    cells = [name, each.ap, each.against_ap, None if each.difference is None else f"{each.difference:+.4f}"]
+    if not each.interval:
+        return [*cells, None, "too few pictures"]
+    low, high = each.interval
+    return [*cells, f"{low:+.3f} to {high:+.3f}", "better" if low > 0 else "worse" if high < 0 else "may be chance"]
+
+
+def print_review(review: "Review") -> None:
+    shown = review.findings[:_FINDINGS_SHOWN]
+    for each in shown:
+        names = " -> ".join(dict.fromkeys(name for name in (each.label, each.suggested) if name is not None))
+        print(
+            printable(f"{each.score:.2f} {each.kind:<11} {names}: {each.source} {[round(side) for side in each.box]}")
+        )
+    print(f"{len(shown)} of {len(review.findings):,} findings, the likeliest first. --out and --json give them all.")

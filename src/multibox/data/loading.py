@@ -40,11 +40,16 @@ def _without_collecting() -> Iterator[None]:
 
 @_without_collecting()
 def load_dataset(
-    data: StrPath | Sequence[StrPath], options: DataOptions | None = None, *, labels_only: bool = False
+    data: StrPath | Sequence[StrPath],
+    options: DataOptions | None = None,
+    *,
+    labels_only: bool = False,
+    inherited: Sequence[str] = (),
 ) -> Dataset:
     """Read one or several folders, zips or annotation files, merging their classes by name.
 
     With `labels_only`, which is enough for scoring results, pictures are opened only to learn missing sizes.
+    `inherited` are a model's classes. If the data has any of them, they all come first.
     """
     options = with_defaults(options or {})
     if options["format"] not in (None, *FORMATS):
@@ -55,7 +60,9 @@ def load_dataset(
     if not sources:
         problems = [problem for part in parts for problem in part.found.problems]
         raise DataError("\n".join([f"No usable picture in {paths[0]}:", *(f"  {each}" for each in problems[:5])]))
-    dataset = Dataset("+".join(dict.fromkeys(each.format for each in sources)), _classes(sources, options), {})
+    dataset = Dataset(
+        "+".join(dict.fromkeys(each.format for each in sources)), _classes(sources, options, inherited), {}
+    )
 
     once = CountedOnce()
     for part in parts:
@@ -107,7 +114,7 @@ def _splits(part: Joined, once: CountedOnce) -> dict[str, list[Sample]]:
     return assign(by_place, locations, found.split_places, found.problems, found.options["encoding"])
 
 
-def _classes(sources: Sequence[Labels], options: DataOptions) -> tuple[str, ...]:
+def _classes(sources: Sequence[Labels], options: DataOptions, inherited: Sequence[str]) -> tuple[str, ...]:
     """Declared classes in the user's order, then the others sorted."""
     declared = [name for each in sources if each.declares_classes for name in each.classes]
     names = declared + sorted(
@@ -117,13 +124,13 @@ def _classes(sources: Sequence[Labels], options: DataOptions) -> tuple[str, ...]
     wanted = tuple(dict.fromkeys(map(class_name, options["classes"])))
     for option, asked, present in (
         ("--rename", map(class_name, options["rename"]), names),
-        ("--classes", wanted, classes),
+        ("--classes", wanted, (*inherited, *classes)),
     ):
         if unknown := [name for name in asked if name not in present]:
             raise UsageError(
                 f"{option} names {unknown[0]!r}, and the classes are: {', '.join(dict.fromkeys(present))}."
             )
-    return wanted or classes
+    return wanted or (classes if set(classes).isdisjoint(inherited) else tuple(dict.fromkeys((*inherited, *classes))))
 
 
 def _relabel(joined: list[Labelled], classes: tuple[str, ...], options: DataOptions) -> None:

@@ -18,8 +18,10 @@ def data_title(data: Data) -> str:
     return ", ".join(absolute(each).name for each in path_list(data))
 
 
-def open_dataset(data: Data, options: DataOptions, *, labels_only: bool = False) -> Dataset:
-    dataset = load_dataset(data, options, labels_only=labels_only)
+def open_dataset(
+    data: Data, options: DataOptions, *, labels_only: bool = False, inherited: Sequence[str] = ()
+) -> Dataset:
+    dataset = load_dataset(data, options, labels_only=labels_only, inherited=inherited)
     for problem in dataset.problems:
         if problem.kind == "no_pictures":
             raise DataError(f"{problem}.")

@@ -18,6 +18,7 @@ from multibox.evaluation.tables import Results
 from multibox.notices import log
 
 _COMP_FILE = re.compile(r"comp\d+(?:_[0-9a-f-]{36})?_det_[^_]+_(.+)\.txt", re.IGNORECASE)
+_SPENT = msgspec.Raw()
 
 
 def read_results(
@@ -47,7 +48,7 @@ def read_results(
         if strays := np.count_nonzero(column < 0):
             log.warning("%d detections in %s are %s, and are left out.", strays, path, what)
         known &= column >= 0
-    return results.where(known)
+    return results if known.all() else results.where(known)
 
 
 def _class_files(files: Sequence[Path], classes: Sequence[str]) -> dict[Path, str]:
@@ -116,7 +117,7 @@ def _read_coco(
     knows_numbers = "categories" in top or samples[0].category_ids
 
     count = len(items)
-    results = Results(np.empty(count, int), np.empty(count, int), np.empty((count, 4)), np.empty(count))
+    results = Results(np.empty(count, np.int32), np.empty(count, np.int32), np.empty((count, 4)), np.empty(count))
     for start, found in coco.in_chunks(items, path):
         category_ids, part = [each.category_id for each in found], slice(start, start + len(found))
         if not knows_numbers and any(isinstance(each, int) for each in category_ids):
@@ -125,6 +126,7 @@ def _read_coco(
         results.labels[part] = labels.find(category_ids)
         results.boxes_xyxy[part] = coco.corners(found)
         results.scores[part] = np.array([each.score for each in found], np.float64)
+        items[part] = [_SPENT] * len(found)  # their memory goes as that of the results comes
     return results
 
 

@@ -7,6 +7,13 @@ import numpy as np
 
 from multibox.data.dataset import Sample
 
+Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # one picture's labels, boxes and scores
+
+
+def ranks_in_groups(groups: np.ndarray) -> np.ndarray:
+    """Each row's place among those of its group, from 0. `groups` are sorted."""
+    return np.arange(len(groups)) - np.searchsorted(groups, groups)
+
 
 class Truth(NamedTuple):
     pictures: np.ndarray  # index of each box's sample

@@ -1,5 +1,7 @@
 """The part of Frigate's configuration that goes with an export. Its keys are those of Frigate 0.18."""
 
+from collections.abc import Sequence
+
 import yaml
 
 from multibox.spec import ModelSpec
@@ -7,8 +9,9 @@ from multibox.spec import ModelSpec
 LEAST_SCORE = 0.4  # Frigate drops every detection below it, whatever its configuration says
 
 
-def config_file(spec: ModelSpec, model_name: str, threshold: float) -> bytes:
-    least = max(threshold, LEAST_SCORE)
+def config_file(spec: ModelSpec, model_name: str, thresholds: Sequence[float]) -> bytes:
+    """`thresholds` are each class's, in the scores that the graph gives."""
+    least = dict(zip(spec.classes, (round(each, 6) for each in thresholds), strict=True))
     config = {
         "detectors": {"onnx": {"type": "onnx"}},
         "model": {
@@ -24,7 +27,7 @@ def config_file(spec: ModelSpec, model_name: str, threshold: float) -> bytes:
         "objects": {
             "track": list(spec.classes),
             # An object counts once the median of its scores reaches `threshold`.
-            "filters": {name: {"min_score": least, "threshold": least} for name in spec.classes},
+            "filters": {name: {"min_score": each, "threshold": each} for name, each in least.items()},
         },
     }
     return yaml.safe_dump(config, allow_unicode=True, sort_keys=False).encode()

@@ -1,7 +1,7 @@
 """`inference.selection` as ONNX nodes in text form, for programs that take finished detections."""
 
 from multibox.geometry.voting import OWN_WEIGHT
-from multibox.spec import Selection
+from multibox.spec import ModelSpec
 
 _SUPPRESS = """
     zero = Constant <value_float = 0.0> ()
@@ -15,12 +15,21 @@ _SUPPRESS = """
     positive = Max(all_boxes, zero)
     clipped = Min(positive, size)
     by_class = Transpose <perm = [0, 2, 1]> (all_scores)
-    chosen = NonMaxSuppression({rivals}, by_class, limit, overlap, threshold)
+    {gate}
+    chosen = NonMaxSuppression({rivals}, {candidates}, limit, overlap, threshold)
     chosen_labels = Gather <axis = 1> (chosen, one)
     chosen_rows = Gather <axis = 1> (chosen, two)
     chosen_scores = GatherND(by_class, chosen)
     flat = Squeeze({rivals}, axis0)
     chosen_boxes = Gather(flat, chosen_rows)
+"""
+
+# NonMaxSuppression has one threshold, so scores under their class's own are made zero.
+_GATE = """
+    listed = Constant <value_floats = [{}]> ()
+    thresholds = Unsqueeze(listed, axis1)
+    passes = Greater(by_class, thresholds)
+    passing = Where(passes, by_class, zero)
 """
 
 # Areas are taken in units of 32 pixels, as a consumer that runs in float16 would overflow on square pixels.
@@ -92,16 +101,19 @@ _RANK = """
 """
 
 
-def selection_nodes(rules: Selection, threshold: float, limit: int) -> str:
+def selection_nodes(spec: ModelSpec, limit: int) -> str:
     """From all_boxes, all_scores and size, to best_boxes [limit, 4], best_scores and best_labels.
 
     Padding comes last, with score 0 and label -1.
     """
-    votes = rules.vote_above < 1
+    rules, thresholds = spec.selection, spec.thresholds
+    votes, differ = rules.vote_above < 1, len(set(thresholds)) > 1
     return (_SUPPRESS + _VOTE * votes + _RANK).format(
         limit=limit,
         iou=rules.nms_iou,
-        threshold=threshold,
+        threshold=min(thresholds),
+        gate=_GATE.format(", ".join(f"{each:.9f}" for each in thresholds)) * differ,
+        candidates="passing" if differ else "by_class",
         rivals="clipped" if rules.clip_before_nms else "all_boxes",
         above=rules.vote_above,
         own_weight=OWN_WEIGHT,

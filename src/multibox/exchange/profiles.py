@@ -28,9 +28,13 @@ class Profile(NamedTuple):
     has_nms: bool
     least_score: float = 0  # that the consumer lets through
 
-    def score_squeeze(self, threshold: float) -> float:
-        """What each score's distance from 1 is multiplied by, so that `threshold` is not below the least score."""
-        return (1 - self.least_score) / (1 - threshold) if threshold < self.least_score else 1.0
+    def score_squeeze(self, spec: ModelSpec) -> float:
+        """What each score's distance from 1 is multiplied by, so that no threshold is below the least score."""
+        lowest = min(spec.thresholds)
+        return (1 - self.least_score) / (1 - lowest) if lowest < self.least_score else 1.0
+
+    def raised(self, scores: np.ndarray, spec: ModelSpec) -> np.ndarray:
+        return 1 - (1 - scores) * self.score_squeeze(spec)
 
 
 _FLOAT_INPUT = """before (float[1, 3, {height}, {width}] pictures) => (float[1, 3, {height}, {width}] fed) {{
@@ -129,7 +133,7 @@ _JETSON = Profile(
 PROFILES = {"nms": _WITH_NMS, "detection-output": _DETECTION_OUTPUT, "frigate": _FRIGATE, "jetson": _JETSON}
 
 
-def wrap(graph: onnx.ModelProto, spec: ModelSpec, name: str, threshold: float) -> onnx.ModelProto:
+def wrap(graph: onnx.ModelProto, spec: ModelSpec, name: str) -> onnx.ModelProto:
     """The default `graph` in the form of the profile `name`, for one picture at a time."""
     limit = min(spec.selection.max_detections, 1000)
     values = {
@@ -139,8 +143,8 @@ def wrap(graph: onnx.ModelProto, spec: ModelSpec, name: str, threshold: float) -
         "classes": len(spec.classes),
         "columns": len(spec.classes) + 1,
         "limit": limit,
-        "squeeze": PROFILES[name].score_squeeze(threshold),
-        "selection": selection_nodes(spec.selection, threshold, limit),
+        "squeeze": PROFILES[name].score_squeeze(spec),
+        "selection": selection_nodes(spec, limit),
     }
     before, after = (_parsed(text.format(**values)) for text in PROFILES[name][:2])
     core = compose.add_prefix_graph(graph.graph, "ssd/")

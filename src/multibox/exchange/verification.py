@@ -10,7 +10,7 @@ from multibox.exchange.profiles import PROFILES, Rows, wrap
 from multibox.geometry.placement import Placement
 from multibox.inference.engines import INPUT, OUTPUTS
 from multibox.inference.engines.ort import channels_first, open_session
-from multibox.inference.options import Options
+from multibox.inference.options import Options, with_threshold
 from multibox.inference.selection import select
 from multibox.machine import usable_cores
 from multibox.spec import ModelSpec
@@ -49,14 +49,14 @@ def least_candidate(outputs: Outputs) -> float:
 def verify_profile(graph: onnx.ModelProto, spec: ModelSpec, name: str, pixels: np.ndarray) -> None:
     """Read the profile as its consumer does."""
     profile, outputs = PROFILES[name], run_graph(graph, pixels)
-    threshold = _telling_threshold(outputs)
+    spec = with_threshold(spec, _telling_threshold(outputs))
     size, (boxes, scores, labels) = spec.input.size_wh, _best_of_each_box(outputs)
     if profile.has_nms:
         whole = Placement(0, 0, *size)
-        boxes, scores, labels, *_ = select(outputs[0][0], outputs[1][0], whole, size, spec, Options(threshold))
-    session = open_session(wrap(graph, spec, name, threshold).SerializeToString(), usable_cores())
+        boxes, scores, labels, *_ = select(outputs[0][0], outputs[1][0], whole, size, spec, Options())
+    session = open_session(wrap(graph, spec, name).SerializeToString(), usable_cores())
     given = session.run(None, {session.get_inputs()[0].name: profile.feed(pixels)})
-    expected = boxes, 1 - (1 - scores) * profile.score_squeeze(threshold), labels
+    expected = boxes, profile.raised(scores, spec), labels
     _verify_among(profile.read(given, np.array(size * 2)), expected, name)
 
 

@@ -20,7 +20,7 @@ class Survivors(NamedTuple):
 
 
 def suppress(
-    boxes_xyxy: np.ndarray, scores: np.ndarray, *, threshold: float, iou: float, top_k: int, limit: int
+    boxes_xyxy: np.ndarray, scores: np.ndarray, *, threshold: float | np.ndarray, iou: float, top_k: int, limit: int
 ) -> Survivors:
     """Thin P boxes with scores [P, classes]: at most `top_k` candidates a class, and `limit` detections in all."""
     rows, labels = np.divmod(np.flatnonzero(scores > threshold), scores.shape[1])

@@ -15,6 +15,11 @@ class Placement(NamedTuple):
     width: int
     height: int
 
+    def shrunk(self, share: float) -> "Placement":
+        """About its middle."""
+        width, height = max(1, round(share * self.width)), max(1, round(share * self.height))
+        return Placement(self.left + (self.width - width) // 2, self.top + (self.height - height) // 2, width, height)
+
     def scale(self, source_wh: tuple[int, int]) -> float:
         return (self.width * self.height / (source_wh[0] * source_wh[1])) ** 0.5
 

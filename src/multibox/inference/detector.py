@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import groupby, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
@@ -19,7 +20,7 @@ from multibox.inference import tiling
 from multibox.inference.addresses import WebPicture
 from multibox.inference.detections import Detections
 from multibox.inference.engines import Engine
-from multibox.inference.options import CALL_KEYWORDS, STREAM_KEYWORDS, Options
+from multibox.inference.options import CALL_KEYWORDS, STREAM_KEYWORDS, Options, Threshold, with_threshold
 from multibox.inference.selection import Selected, select
 from multibox.inference.sources import RECONNECT_SECONDS, Frame, Item, Source, expand, one_picture
 from multibox.spec import Input
@@ -51,8 +52,8 @@ def fit_to_input(pixels: np.ndarray, placement: Placement, target: Input) -> np.
 class Detector:
     """Finds objects in pictures. Get one from `multibox.load` or `multibox.train`; threads may share it."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, path: Path | None = None) -> None:
+        self.engine, self.path = engine, path
         self.spec = engine.spec
 
     @property
@@ -63,10 +64,10 @@ class Detector:
         width, height = self.spec.input.size_wh
         return f"Detector({len(self.classes)} classes, {width}x{height}, on {self.engine.name})"
 
-    def __call__(self, picture: PictureSource, threshold: float | None = None, **keywords: Any) -> Detections:
+    def __call__(self, picture: PictureSource, threshold: Threshold | None = None, **keywords: Any) -> Detections:
         """Detect in a path, an http address, bytes, a PIL image or an RGB uint8 array. `Options` lists the keywords."""
-        refuse_unknown_keywords(keywords, CALL_KEYWORDS)
-        (outcome,) = self._detect([one_picture(picture)], Options(threshold, **keywords), streaming=False)
+        options = self._options(threshold, keywords, CALL_KEYWORDS)
+        (outcome,) = self._detect([one_picture(picture)], options, streaming=False)
         if isinstance(outcome, PictureError):
             raise outcome
         return outcome
@@ -74,7 +75,7 @@ class Detector:
     def stream(
         self,
         sources: Source | Iterable[Source],
-        threshold: float | None = None,
+        threshold: Threshold | None = None,
         *,
         stride: int = 1,
         reconnect: float = RECONNECT_SECONDS,
@@ -86,8 +87,7 @@ class Detector:
         `stride` takes every so-manieth frame. A live source that drops out is tried again for `reconnect` seconds.
         An unreadable source raises, unless `on_error` takes the error.
         """
-        refuse_unknown_keywords(keywords, STREAM_KEYWORDS)
-        options = Options(threshold, **keywords)
+        options = self._options(threshold, keywords, STREAM_KEYWORDS)
         if stride < 1:
             raise UsageError(f"The stride must be at least 1, and is {stride}.")
         if not reconnect >= 0:
@@ -98,6 +98,12 @@ class Detector:
         """Whether the picture was shrunk far more than the training ones, which may have lost small objects."""
         size, target = (found.width, found.height), self.spec.input
         return not target.tiled and place(size, target).scale(size) * _FAR_LARGER < target.trained_scale
+
+    def _options(self, threshold: Threshold | None, keywords: dict[str, Any], known: Sequence[str]) -> Options:
+        """A wrong call is refused before any picture is read."""
+        refuse_unknown_keywords(keywords, known)
+        with_threshold(self.spec, threshold)
+        return Options(threshold, **keywords)
 
     def _stream(
         self, every: Iterator[Item], options: Options, on_error: Callable[[PictureError], None] | None
@@ -138,7 +144,7 @@ class Detector:
                     self._package(item, picture.size_wh, self._in_tiles(picture, options, streaming), options)
                 )
             else:
-                placement = place(picture.size_wh, target)
+                placement = place(picture.size_wh, target).shrunk(options.shrink)
                 results.append(_View(fit_to_input(picture.pixels, placement, target), placement, picture.size_wh))
         selected = iter(self._run([each for each in results if isinstance(each, _View)], options, streaming))
         return [
@@ -159,7 +165,7 @@ class Detector:
     def _in_tiles(self, picture: Picture, options: Options, streaming: bool) -> Selected:
         """At the scale of the training pictures, or pixel for pixel where that is unknown."""
         target = self.spec.input
-        scale = target.trained_scale or 1.0
+        scale = (target.trained_scale or 1.0) * options.shrink
         width, height = (max(1, round(side * scale)) for side in picture.size_wh)
         pixels, grid = resize(picture.pixels, (width, height)), tiling.tile_grid((width, height), target.size_wh)
         tiles, found = iter(grid.reshape(-1, 4).tolist()), []

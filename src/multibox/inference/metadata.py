@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from multibox.errors import ModelError
-from multibox.spec import METADATA_KEY, WEIGHTS_KEY, spec_from_json
+from multibox.spec import EXPERIENCE_KEY, METADATA_KEY, WEIGHTS_KEY, Experience, experience_from_json, spec_from_json
 
 _METADATA_PROPS = 14  # the field of ONNX's ModelProto
 _LARGEST_HEADER = 10**8
@@ -27,6 +27,10 @@ def refuse_mixed_pair(weights: Path, graph: Path) -> None:
         raise ModelError(
             f"{weights} and {graph} are different models. Name the file that you mean, or remove the other."
         )
+
+
+def read_experience(weights: Path) -> Experience | None:
+    return experience_from_json(_weights_metadata(weights).get(EXPERIENCE_KEY), weights)
 
 
 def _weights_metadata(path: Path) -> dict[str, str]:

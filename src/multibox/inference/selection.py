@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multibox.errors import UsageError
+from multibox.errors import refuse_unknown_classes
 from multibox.geometry.boxes import clip, sizes_wh
 from multibox.geometry.nms import suppress
 from multibox.geometry.placement import Placement
@@ -41,11 +41,13 @@ def select(
     clipped = clip(boxes, size_wh)
     scores[(sizes_wh(clipped) <= 0).any(1)] = 0  # wholly in the padding or beyond the edge
     boxes = clipped if rules.clip_before_nms else boxes
-    rivals = scores.max(1, keepdims=True) if options.agnostic_nms else scores
+    rivals, thresholds = scores, options.least_scores(spec)
+    if options.agnostic_nms:
+        rivals, thresholds = scores.max(1, keepdims=True), thresholds[scores.argmax(1), None]
     kept = suppress(
         boxes,
         rivals,
-        threshold=options.least_score(spec),
+        threshold=thresholds,
         iou=rules.nms_iou,
         top_k=max(rules.top_k, rules.top_k * limit // rules.max_detections),
         limit=limit,
@@ -56,6 +58,5 @@ def select(
 
 
 def _wanted(spec: ModelSpec, options: Options) -> np.ndarray:
-    if unknown := [name for name in options.classes if name not in spec.classes]:
-        raise UsageError(f"The model has no class {unknown[0]!r}. It knows: {', '.join(spec.classes)}.")
+    refuse_unknown_classes(options.classes, spec.classes)
     return np.array([name in options.classes for name in spec.classes])

@@ -13,7 +13,7 @@ from multibox.network.backbones import build_backbone, with_imagenet_normalising
 from multibox.network.coding import BoxCoder
 from multibox.network.layers import L2Norm, TopDownNeck, extra_layer, tower
 from multibox.network.predictors import Predictors
-from multibox.spec import ModelSpec
+from multibox.spec import Experience, ModelSpec
 
 # Sigmoid scores start at 1%, or the many empty default boxes would swamp the first steps.
 _SIGMOID_START = -log(99)
@@ -27,6 +27,7 @@ class SSD(nn.Module):
 
     mean: Tensor
     std: Tensor
+    experience: Experience | None = None
 
     def __init__(self, spec: ModelSpec, *, pretrained: bool = False) -> None:
         super().__init__()

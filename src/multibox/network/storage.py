@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
+import msgspec
 import safetensors
 import safetensors.torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from torch import Tensor
 from multibox.errors import ModelError
 from multibox.files import write_atomically
 from multibox.network.ssd import SSD
-from multibox.spec import METADATA_KEY, WEIGHTS_KEY, spec_from_json
+from multibox.spec import EXPERIENCE_KEY, METADATA_KEY, WEIGHTS_KEY, experience_from_json, spec_from_json
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
@@ -40,7 +41,8 @@ def model_metadata(model: SSD) -> dict[str, str]:
 
 
 def weights_file(model: SSD) -> bytes:
-    return _serialised(model.state_dict(), model_metadata(model))
+    experience = {EXPERIENCE_KEY: msgspec.json.encode(model.experience).decode()} if model.experience else {}
+    return _serialised(model.state_dict(), model_metadata(model) | experience)
 
 
 def save_weights(model: SSD, path: Path) -> None:
@@ -51,6 +53,7 @@ def load_weights(path: Path) -> SSD:
     """Rebuild a saved model, ready to predict. Nothing is downloaded."""
     tensors, metadata = read_tensors(path)
     model = SSD(spec_from_json(metadata.get(METADATA_KEY), path))
+    model.experience = experience_from_json(metadata.get(EXPERIENCE_KEY), path)
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:

@@ -12,7 +12,7 @@ from multibox.data.audit import class_counts
 from multibox.data.dataset import Dataset
 from multibox.data.levels import measure_levels
 from multibox.errors import PictureError
-from multibox.report.pages import BLUE, ORANGE, embed_crop, embed_figure, write_page
+from multibox.report.pages import BLUE, LABEL_COLOUR, ORANGE, embed_crop, embed_figure, write_page
 
 _CROPS_A_CLASS, _CROPS_IN_ALL, _CROP_SIDE = 8, 600, 124
 
@@ -58,6 +58,6 @@ def _crops(dataset: Dataset) -> dict[str, list[tuple[str, str]]]:
         for label, row in {label: row for row, label in enumerate(sample.labels.tolist())}.items():
             if len(crops[label]) < most:
                 with suppress(PictureError):
-                    crop = embed_crop(sample, sample.boxes_xyxy[row], _CROP_SIDE, levels=levels)
+                    crop = embed_crop(sample, {LABEL_COLOUR: sample.boxes_xyxy[row]}, _CROP_SIDE, levels)
                     crops[label].append((sample.name, crop))
     return {dataset.classes[label]: crops[label] for label in sorted(crops)}

@@ -2,22 +2,24 @@
 
 import base64
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from multibox.data.dataset import Sample
 from multibox.data.pictures import read_picture, resize
 from multibox.data.tones import Levels
 from multibox.files import write_atomically
 from multibox.geometry.boxes import centres, clip, from_centres, sizes_wh
-from multibox.inference.drawing import draw_boxes
 
 BLUE, ORANGE = "#3b74c9", "#e2711d"
+LABEL_COLOUR, DETECTION_COLOUR = "#4be04b", "#ff4fd8"
+Colour = str
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("multibox.report"),
     autoescape=True,
@@ -39,10 +41,12 @@ def embed_figure(figure: Figure) -> str:
     return _address("png", encoded)
 
 
-def embed_crop(sample: Sample, box_xyxy: np.ndarray, side: int, colour: int = 0, levels: Levels | None = None) -> str:
-    """A square thumbnail of one box and its surroundings."""
+def embed_crop(sample: Sample, boxes_xyxy: Mapping[Colour, np.ndarray], side: int, levels: Levels | None = None) -> str:
+    """A square thumbnail of some boxes and their surroundings."""
     assert sample.path
-    window = clip(from_centres(centres(box_xyxy), np.full(2, 1.4 * sizes_wh(box_xyxy).max() + 8)), sample.size_wh)
+    corners = np.array(list(boxes_xyxy.values()), float)
+    hull = np.concatenate([corners[:, :2].min(0), corners[:, 2:].max(0)])
+    window = clip(from_centres(centres(hull), np.full(2, 1.4 * sizes_wh(hull).max() + 8)), sample.size_wh)
     scale = side / sizes_wh(window).max()
     enough = round(sample.width * scale) + 1, round(sample.height * scale) + 1
     pixels = read_picture(sample.path, at_least_wh=enough, max_megapixels=np.inf, levels=levels).pixels
@@ -50,10 +54,13 @@ def embed_crop(sample: Sample, box_xyxy: np.ndarray, side: int, colour: int = 0,
     width, height = np.maximum(1, sizes_wh(window) * scale).round().astype(int).tolist()
     crop = resize(pixels[y0 : y1 + 1, x0 : x1 + 1], (width, height))
     thumbnail = Image.new("RGB", (side, side), "#eceff4")
-    drawn = draw_boxes(crop, (box_xyxy - np.tile(window[:2], 2))[None] * scale, [colour], thickness=2)
-    thumbnail.paste(Image.fromarray(drawn), ((side - width) // 2, (side - height) // 2))
+    drawn = Image.fromarray(crop)
+    for place, (colour, box) in enumerate(zip(boxes_xyxy, (corners - np.tile(window[:2], 2)) * scale, strict=True)):
+        # A box is wider than those that follow it, so that it still shows where they coincide.
+        ImageDraw.Draw(drawn).rectangle(box.tolist(), outline=colour, width=2 * (len(corners) - place))
+    thumbnail.paste(drawn, ((side - width) // 2, (side - height) // 2))
     encoded = io.BytesIO()
-    thumbnail.save(encoded, "JPEG", quality=85)
+    thumbnail.save(encoded, "JPEG", quality=80, subsampling=0)
     return _address("jpeg", encoded)
 
 

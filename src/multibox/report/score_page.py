@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from math import dist
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,12 +15,22 @@ from multibox.evaluation import voc
 from multibox.evaluation.mistakes import Mistake, find_mistakes
 from multibox.evaluation.scores import Scored
 from multibox.evaluation.tables import Truth
-from multibox.report.pages import BLUE, ORANGE, embed_crop, embed_figure, write_page
+from multibox.evaluation.thresholds import at_threshold
+from multibox.report.pages import (
+    BLUE,
+    DETECTION_COLOUR,
+    LABEL_COLOUR,
+    ORANGE,
+    Colour,
+    embed_crop,
+    embed_figure,
+    write_page,
+)
 
-_WORST, _CROP_SIDE = 12, 160
+_WORST, _CROP_SIDE = 18, 160
 _CLASSES_IN_MATRIX = 30
 _RECALL_STEPS = 100
-_MISS_COLOUR, _ALARM_COLOUR = 0, 2
+_MARKED_THRESHOLDS, _LEAST_GAP = (0.5, 0.3, 0.7, 0.1, 0.9, 0.2, 0.4, 0.6, 0.8), 0.16
 
 
 class Curves(NamedTuple):
@@ -32,14 +43,13 @@ def write_score_page(
     title: str,
     notes: Sequence[str],
     scored: Scored | None,
-    threshold: float,
     curves: Curves | None = None,
     levels: Levels | None = None,
 ) -> None:
-    """A run without validation has no `scored`, and gets only its curves. `levels` are the model's."""
-    values = _analysis(scored, threshold, levels) if scored else {"scores": None}
+    """A run without validation has no `scored`, and gets only its curves. Mistakes count at the scores' thresholds."""
+    values = _analysis(scored, levels) if scored else {"scores": None}
     plots = embed_figure(_plots(curves)) if curves else ""
-    write_page(path, "scores.html", title=title, notes=notes, threshold=threshold, curves=plots, **values)
+    write_page(path, "scores.html", title=title, notes=notes, curves=plots, **values)
 
 
 def _plots(curves: Curves) -> Figure:
@@ -59,32 +69,36 @@ def _plots(curves: Curves) -> Figure:
     return figure
 
 
-def _analysis(scored: Scored, threshold: float, levels: Levels | None) -> dict[str, Any]:
-    truth, names = Truth.of(scored.samples), list(scored.scores.classes)
-    mistakes = find_mistakes(truth, scored.results, len(names), threshold, _WORST)
+def _analysis(scored: Scored, levels: Levels | None) -> dict[str, Any]:
+    truth, names, classes = Truth.of(scored.samples), list(scored.scores.classes), scored.scores.classes.values()
+    thresholds = np.array([1 if each.threshold is None else each.threshold for each in classes])
+    worst_first = np.argsort([np.inf if each.ap is None else each.ap for each in classes], kind="stable").tolist()
+    mistakes = find_mistakes(truth, scored.results, thresholds, worst_first, _WORST)
+    curves = [_curve(each) for each in voc.class_curves(truth, scored.results, len(names))]
     return {
         "scores": scored.scores,
-        "precision_recall": _precision_recall(scored, truth, threshold),
+        "precision_recall": {names[label]: curves[label] for label in worst_first if curves[label]},
         "confusion": _confusion(mistakes.confusion, names),
-        "misses": _pictures(mistakes.misses, scored, _MISS_COLOUR, levels),
-        "false_alarms": _pictures(mistakes.false_alarms, scored, _ALARM_COLOUR, levels),
+        "misses": _pictures(mistakes.misses, scored, LABEL_COLOUR, levels),
+        "false_alarms": _pictures(mistakes.false_alarms, scored, DETECTION_COLOUR, levels),
     }
 
 
-def _precision_recall(scored: Scored, truth: Truth, threshold: float) -> list[dict[str, Any]]:
-    """For each class that has objects, its curve and its point at the threshold."""
-    results, curves = scored.results, []
-    claims = voc.claims(truth, results)
-    for label, (name, each) in enumerate(scored.scores.classes.items()):
-        if each.objects:
-            mine = results.labels == label
-            scores, hits = voc.hits_by_rank(claims[mine], results.scores[mine])
-            passing = np.count_nonzero(scores > threshold)
-            right = int(hits[passing - 1]) if passing else 0
-            curve = voc.precision_by_recall(hits, each.objects, _RECALL_STEPS).round(3).tolist()
-            point = {"precision": right / passing if passing else None, "recall": right / each.objects}
-            curves.append({"name": name, "curve": curve, **point})
-    return curves
+def _curve(curve: voc.Curve) -> dict[str, Any] | None:
+    """Precision by recall, and as many round thresholds as there is room to write."""
+    if not curve.objects:
+        return None
+    marks: dict[float, tuple[float, float]] = {}
+    for threshold, precision, recall, _ in (at_threshold(curve, each) for each in _MARKED_THRESHOLDS):
+        if (
+            threshold
+            and precision
+            and recall
+            and recall > _LEAST_GAP
+            and all(dist((recall, precision), at) > _LEAST_GAP for at in marks.values())
+        ):
+            marks[threshold] = recall, precision
+    return {"line": voc.precision_by_recall(curve.hits, curve.objects, _RECALL_STEPS).round(3).tolist(), "marks": marks}
 
 
 def _confusion(counts: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
@@ -102,11 +116,13 @@ def _confusion(counts: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _pictures(mistakes: Sequence[Mistake], scored: Scored, colour: int, levels: Levels | None) -> list[dict[str, Any]]:
+def _pictures(
+    mistakes: Sequence[Mistake], scored: Scored, colour: Colour, levels: Levels | None
+) -> list[dict[str, Any]]:
     names, pictures = list(scored.scores.classes), []
     for picture, box, label, score, other in mistakes:
         sample = scored.samples[picture]
         caption = {"file": sample.name, "name": names[label], "score": score, "other": other >= 0 and names[other]}
         with suppress(PictureError):
-            pictures.append({"address": embed_crop(sample, box, _CROP_SIDE, colour, levels), **caption})
+            pictures.append({"address": embed_crop(sample, {colour: box}, _CROP_SIDE, levels), **caption})
     return pictures

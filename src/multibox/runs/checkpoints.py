@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 from torch import Tensor
 
 from multibox.data.dataset import Sample
 from multibox.errors import ModelError
 from multibox.network.ssd import SSD
 from multibox.network.storage import read_tensors, write_tensors
-from multibox.spec import METADATA_KEY, ModelSpec, spec_from_json
+from multibox.spec import METADATA_KEY, Experience, ModelSpec, spec_from_json
+from multibox.training.guard import Classes
 from multibox.training.history import EpochRow, Tally
 from multibox.training.recipe import Recipe
 from multibox.training.trainer import EMA_PREFIX, split_state
@@ -28,6 +30,8 @@ class Run(msgspec.Struct):
     val_split: str | None
     data_fingerprint: str
     cut: tuple[int, ...] | None = None  # as in `TrainingSplits`; format versions before 3 did not record it
+    experience: Experience | None = None  # with this run's pictures, and without its samples
+    goes_on: Classes | None = None
     chooses_threshold: bool = True
     validation_stride: int = 1  # a short budget validates on every so-manieth picture
     seconds: float = 0.0
@@ -37,6 +41,11 @@ class Run(msgspec.Struct):
     history: list[EpochRow] = []
     tally: Tally = msgspec.field(default_factory=Tally)  # of the epoch under way
     trace: list[Tally] = []  # equal parts of the budget, for a loss curve however few the epochs
+
+    def experience_after(self, steps: int) -> Experience | None:
+        if not self.experience:
+            return None
+        return replace(self.experience, samples=self.experience.samples + steps * self.recipe.pictures_per_step)
 
 
 class Checkpoint(NamedTuple):
@@ -60,6 +69,7 @@ class Checkpoint(NamedTuple):
     def ema_model(self) -> SSD:
         model = SSD(self.spec)
         model.load_state_dict(split_state(self.tensors)[EMA_PREFIX])
+        model.experience = self.run.experience_after(int(self.tensors["steps"]))
         return model.eval()
 
 

@@ -14,13 +14,14 @@ from multibox.exchange import onnx_export
 from multibox.files import REPORT_FILE, naming_file, refuse_existing, write_atomically
 from multibox.inference.loading import GRAPH_FILE, WEIGHTS_FILE, model_files
 from multibox.network.ssd import SSD
-from multibox.network.storage import load_weights
+from multibox.network.storage import load_weights, save_weights
 from multibox.notices import log
 from multibox.runs.checkpoints import Checkpoint
 from multibox.training.history import EpochRow
 
 CHECKPOINT_FILE, METRICS_FILE, CONFIG_FILE = "checkpoint.safetensors", "metrics.csv", "config.toml"
-_RESULTS = (WEIGHTS_FILE, GRAPH_FILE, METRICS_FILE, CONFIG_FILE, REPORT_FILE)
+REJECTED_FILE = "rejected.safetensors"
+_RESULTS = (WEIGHTS_FILE, GRAPH_FILE, METRICS_FILE, CONFIG_FILE, REPORT_FILE, REJECTED_FILE)
 _RUN_FILES = (*_RESULTS, CHECKPOINT_FILE)
 _REPLACEMENT, _LOCK_FILE = "replacement", ".training"
 
@@ -84,8 +85,12 @@ class RunFolder:
         with naming_file(self.workplace / METRICS_FILE) as path, path.open("ab") as file:
             file.write(_csv_line(_cells(row)))
 
-    def save_model(self, model: SSD) -> None:
+    def save_model(self, model: SSD, rejected: SSD | None = None) -> None:
         onnx_export.save_model(model, self.workplace)
+        if rejected:
+            save_weights(rejected, self.workplace / REJECTED_FILE)
+        else:
+            (self.workplace / REJECTED_FILE).unlink(missing_ok=True)
 
     def save_report(self, write: Callable[[Path], None]) -> None:
         write(self.workplace / REPORT_FILE)
@@ -93,10 +98,11 @@ class RunFolder:
     def finish(self) -> None:
         """The checkpoint goes last, so that --resume completes whatever a crash leaves undone."""
         if self.workplace != self.path:
-            for name in (CHECKPOINT_FILE, GRAPH_FILE):  # the old graph must never stand beside the new weights
+            for name in (CHECKPOINT_FILE, GRAPH_FILE, REJECTED_FILE):  # which must never stand beside the new weights
                 (self.path / name).unlink(missing_ok=True)
             for name in _RESULTS:
-                (self.workplace / name).replace(self.path / name)
+                if (self.workplace / name).exists():
+                    (self.workplace / name).replace(self.path / name)
         (self.workplace / CHECKPOINT_FILE).unlink()
         with suppress(OSError):
             (self.path / _REPLACEMENT).rmdir()

@@ -12,6 +12,7 @@ from multibox.network.ssd import SSD
 from multibox.runs.rules import Hardware
 from multibox.runs.start import build_trainer
 from multibox.training.distributed import SINGLE_PROCESS, ProcessGroup
+from multibox.training.guard import Classes
 from multibox.training.input.batches import Batches
 from multibox.training.input.feeding import worker_count
 from multibox.training.recipe import Recipe
@@ -38,11 +39,11 @@ class Machine(NamedTuple):
     def follow_free_cores(self, recipe: Recipe) -> None:
         self.threads.adapts = self.device.type == "cpu" and recipe.minutes is not None
 
-    def measure_speed(self, model: SSD, recipe: Recipe, samples: Sequence[Sample]) -> float:
+    def measure_speed(self, model: SSD, recipe: Recipe, samples: Sequence[Sample], goes_on: Classes | None) -> float:
         """Samples a second of all processes, loading included, from a few steps on a copy that is thrown away."""
         on_cpu = self.device.type == "cpu"
         recipe = replace(recipe, batch=min(recipe.batch, recipe.min_batch) if on_cpu else recipe.batch)
-        trainer = build_trainer(model, recipe, self.device)
+        trainer = build_trainer(model, recipe, self.device, goes_on=goes_on)
         batches = Batches(samples, model.spec.input, recipe)
         loading = []
         for _ in range(2):  # the second finds its pictures in the cache

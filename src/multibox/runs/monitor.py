@@ -1,5 +1,6 @@
 """What happens beside the steps of a run: the progress bar, validation, checkpoints, and the saved result."""
 
+from copy import deepcopy
 from math import ceil
 
 import numpy as np
@@ -9,13 +10,16 @@ from multibox.data.holdout import TrainingSplits
 from multibox.data.summary import representative
 from multibox.evaluation.scores import Scored
 from multibox.files import REPORT_FILE, absolute
+from multibox.network.ssd import SSD
 from multibox.notices import log
 from multibox.report.progress import TrainingProgress, clock_time
 from multibox.report.score_page import Curves, write_score_page
 from multibox.runs.checkpoints import Checkpoint, Run
-from multibox.runs.folder import RunFolder
+from multibox.runs.folder import REJECTED_FILE, RunFolder
+from multibox.runs.going_on import has_lost
 from multibox.runs.settings import to_toml
-from multibox.runs.validation import choose_threshold, headline, validate
+from multibox.runs.validation import at_thresholds, choose_threshold, headline, validate
+from multibox.spec import ModelSpec
 from multibox.training.budget import Budget
 from multibox.training.history import EpochRow, Tally
 from multibox.training.rounding import round_to_bfloat16
@@ -70,20 +74,53 @@ class Monitor:
     def finish(self, last: EpochRow | None) -> None:
         """Save the EMA of the weights. Without a `last` epoch the run was interrupted, and keeps its checkpoint."""
         model = self._trainer.ema
+        model.experience = self._run.experience_after(self._trainer.steps)
         self._trainer.broadcast_ema()
         if self._trainer.bfloat16:
             round_to_bfloat16(model)
         hurry = 1 if last else max(1, ceil(self._run.finishing_seconds / _SECONDS_TO_STOP))
         scored = validate(self._trainer, self._validation[::hurry]) if self._validation else None
+        notes: list[str] = []
+        worse = None
         if scored:
-            if self._run.chooses_threshold and (threshold := choose_threshold(scored)):
-                model.spec = replace(model.spec, selection=replace(model.spec.selection, threshold=threshold))
-            log.info("Validation: %s  threshold %g", headline(scored.scores), model.spec.selection.threshold)
             if last:
                 last.ap, last.ap50 = scored.scores.ap, scored.scores.ap50
-        warning = self._warn_if_nothing_is_learned(scored)
+            if self._trainer.guard:
+                scored, notes, worse = self._keep_the_better(scored)
+            if self._run.chooses_threshold and not worse and (threshold := choose_threshold(scored)):
+                model.spec = self._with_threshold(model.spec, threshold)
+            log.info("Validation: %s  threshold %g", headline(scored.scores), model.spec.selection.threshold)
+        elif self._trainer.guard:
+            log.warning("No picture validates, so it is not known whether this model is better than the earlier one.")
+        notes += self._warn_if_nothing_is_learned(scored)
         # The others wait, as `torchrun` would stop rank 0 if one of them ended first with Ctrl-C's status.
-        self._trainer.group.from_rank_zero(lambda: self._save(scored, last, warning))
+        self._trainer.group.from_rank_zero(lambda: self._save(scored, last, notes, worse))
+
+    def _keep_the_better(self, after: Scored) -> tuple[Scored, list[str], SSD | None]:
+        """Leaves it in the EMA. Returns its scores, notes on the two, and the trained model if that was the worse."""
+        guard, model = self._trainer.guard, self._trainer.ema
+        assert guard and self._run.goes_on
+        before = validate(self._trainer, after.samples, guard.start)
+        notes = [
+            f"Before: {headline(before.scores)}. After: {headline(after.scores)}. Both on {len(after.samples)} "
+            "pictures that neither run is known to have trained on."
+        ]
+        log.info("%s", *notes)
+        if not has_lost(before.scores, after.scores, self._run.goes_on):
+            return after, notes, None
+        worse = deepcopy(model)
+        model.load_state_dict(guard.start.state_dict())
+        notes.append(f"Training on did not help, so the earlier weights stay. The new ones are in {REJECTED_FILE}.")
+        if new := self._run.goes_on.new:
+            notes[-1] += f" Only those have learned {', '.join(model.spec.classes[label] for label in new)}."
+        log.warning("%s", notes[-1])
+        return before, notes, worse
+
+    def _with_threshold(self, spec: ModelSpec, threshold: float) -> ModelSpec:
+        """Classes that the run did not train keep theirs."""
+        absent = self._run.goes_on.absent if self._run.goes_on else ()
+        kept = spec.selection.class_thresholds | {spec.classes[label]: spec.thresholds[label] for label in absent}
+        return replace(spec, selection=replace(spec.selection, threshold=threshold, class_thresholds=kept))
 
     def _warn_if_nothing_is_learned(self, scored: Scored | None) -> list[str]:
         if not scored or scored.scores.ap50 is None:
@@ -98,7 +135,7 @@ class Monitor:
         log.warning("%s", warning)
         return [warning]
 
-    def _save(self, scored: Scored | None, last: EpochRow | None, warning: list[str]) -> None:
+    def _save(self, scored: Scored | None, last: EpochRow | None, remarks: list[str], worse: SSD | None) -> None:
         folder, spec = self._folder, self._trainer.ema.spec
         assert folder
         if last:
@@ -108,11 +145,11 @@ class Monitor:
             f"Trained on {self._splits.description}.",
             f"{'Finished' if last else 'Interrupted'} after {self._trainer.steps} steps "
             f"and {clock_time(self._budget.elapsed)}.",
-            *warning,
+            *remarks,
         ]
         title = f"Training run: {absolute(folder.path).name}"
-        page = title, notes, scored, spec.selection.threshold, self._curves(), spec.input.levels
-        folder.save_model(self._trainer.ema)
+        page = title, notes, scored and at_thresholds(scored, spec), self._curves(), spec.input.levels
+        folder.save_model(self._trainer.ema, worse)
         folder.save_report(lambda path: write_score_page(path, *page))
         if last:
             folder.finish()

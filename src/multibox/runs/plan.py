@@ -11,12 +11,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from multibox.data.summary import DataSummary
+from multibox.errors import refuse_unknown_classes
 from multibox.geometry.fitting import first_useful_map, fit_shapes
 from multibox.network.ssd import SSD
 from multibox.runs import rules
 from multibox.runs.evidence import Evidence
 from multibox.runs.presets import preset
-from multibox.runs.rules import Choices, Hardware, Rule, Situation
+from multibox.runs.rules import NO_PAST, Choices, Hardware, Past, Rule, Situation
 from multibox.runs.settings import Settings
 from multibox.spec import ModelSpec, Selection
 
@@ -34,11 +35,12 @@ class Plan(NamedTuple):
     start: ModelSpec | None = None  # of --from
     evidence: Evidence | None = None
     speed: float = 0  # samples a second
+    past: Past = NO_PAST
 
     @property
     def situation(self) -> Situation:
         spec, recipe = self.settings.spec, self.settings.recipe
-        return Situation(spec, recipe, self.data, self.hardware, self.start, self.evidence, self.speed)
+        return Situation(spec, recipe, self.data, self.hardware, self.start, self.evidence, self.speed, self.past)
 
     @property
     def reasons(self) -> list[str]:
@@ -67,12 +69,13 @@ def plan_model(
     hardware: Hardware,
     start: ModelSpec | None = None,
     evidence: Evidence | None = None,
+    past: Past = NO_PAST,
 ) -> Plan:
     """The network, and what it is shown."""
-    spec = replace(settings.spec, classes=data.classes, category_ids=data.category_ids, unused_logits=())
+    spec = _for_classes(settings, data)
     chain = [rules.default_epochs, *preset(spec.preset).rules, _scales, _limits, rules.crops, rules.mosaic]
     chain += [rules.what_the_data_allows, _from_random_weights]
-    plan = Plan(settings._replace(spec=spec), data, hardware, start, evidence).following(chain)
+    plan = Plan(settings._replace(spec=spec), data, hardware, start, evidence, past=past).following(chain)
     if not settings.is_given("model.default_boxes.shapes"):
         plan = plan.following([_default_boxes])
     return plan
@@ -80,7 +83,20 @@ def plan_model(
 
 def plan_schedule(plan: Plan, speed: float) -> Plan:
     """What follows from the number of samples that the budget holds. The data has the last word."""
-    return plan._replace(speed=speed).following([rules.batch, rules.jitter, rules.mixup, rules.what_the_data_allows])
+    chain = [rules.batch, rules.going_on, rules.jitter, rules.mixup, rules.what_the_data_allows]
+    return plan._replace(speed=speed).following(chain)
+
+
+def _for_classes(settings: Settings, data: DataSummary) -> ModelSpec:
+    spec, thresholds = settings.spec, settings.spec.selection.class_thresholds
+    refuse_unknown_classes(
+        settings.given.get("model", {}).get("selection", {}).get("class_thresholds", ()), data.classes
+    )
+    selection = replace(
+        spec.selection, class_thresholds={name: thresholds[name] for name in data.classes if name in thresholds}
+    )
+    ids = data.category_ids or (spec.category_ids if spec.classes == data.classes else ())
+    return replace(spec, classes=data.classes, category_ids=ids, unused_logits=(), selection=selection)
 
 
 def _scales(now: Situation) -> Choices:
@@ -91,11 +107,11 @@ def _scales(now: Situation) -> Choices:
 
 
 def _limits(now: Situation) -> Choices:
-    """Room for the fullest picture's objects, and no threshold that was chosen for other data."""
+    """Room for the fullest picture's objects, and no threshold that was chosen for other classes."""
     old = now.spec.selection
     factor = ceil(2 * now.data.most_objects / old.max_detections)
     limits = {"max_detections": factor * old.max_detections, "top_k": factor * old.top_k}
-    return {"model.selection": {"threshold": Selection().threshold, **limits}}
+    return {"model.selection": {"threshold": (old if now.goes_on else Selection()).threshold, **limits}}
 
 
 def _from_random_weights(now: Situation) -> Choices:

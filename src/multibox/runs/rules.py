@@ -11,7 +11,7 @@ import numpy as np
 
 from multibox.data.summary import DataSummary
 from multibox.runs.evidence import Effect, Evidence, Swap
-from multibox.spec import ModelSpec
+from multibox.spec import Experience, ModelSpec
 from multibox.training.recipe import LEAST_SHARD, Recipe
 
 # Work is counted in minutes of two cores with bfloat16, which train `mobile` on this many pixels a minute.
@@ -40,6 +40,12 @@ _PICTURES_TO_JUDGE, _OBJECTS_TO_JUDGE = 30, 200  # whether changed objects look 
 _NEVER_MIRRORED = 0.25  # new looks
 _ALSO_UPSIDE_DOWN, _BEYOND_MIRRORING, _ALSO_TURNED = 0.03, 0.008, 0.1  # likewise
 _SAME_PLACES = 0.02
+_STEADY_HUES = {"colour.hue": 0, "mixup_probability": 0}  # mixup blends hues too
+
+USUAL_EXPERIENCE = Experience(samples=20_000, unlisted=300)  # of a model that does not say
+_LEAST_RATE, _RATE_FOR_NEW_CLASSES = 0.05, 0.3  # as shares of the usual one
+_MISSING_FOR_FULL_GUARD = 3  # times as many pictures as the run has
+_PICTURES_TO_CHOOSE, _OBJECTS_TO_CHOOSE = 20, 50  # a threshold that replaces one
 
 _VALIDATION_SPEED = 0.6  # float32 prediction, with decoding and NMS, against a training step
 _VALIDATION_SHARE, _FEWEST_TO_VALIDATE = 0.03, 10  # of a time budget, for the last validation; pictures
@@ -60,6 +66,18 @@ class Hardware(NamedTuple):
         return max(1, self.processes * _GPU_SPEEDS.get(self.device, on_cpu))
 
 
+class Past(NamedTuple):
+    """What the model of --from has been trained on."""
+
+    samples: int = 0
+    missing_pictures: int = 0  # which this run does not have
+    mirrored: bool = True
+    recoloured: bool = True
+
+
+NO_PAST = Past()
+
+
 class Situation(NamedTuple):
     """What a rule may go by. `spec` and `recipe` hold the choices of the rules before it."""
 
@@ -70,6 +88,7 @@ class Situation(NamedTuple):
     start: ModelSpec | None = None  # of --from
     evidence: Evidence | None = None
     speed: float = 0  # measured samples a second, once there is a network to measure
+    past: Past = NO_PAST
 
     @property
     def work(self) -> float:
@@ -104,6 +123,15 @@ class Situation(NamedTuple):
     def keeps_predictors(self) -> bool:
         """Classes of --from stay, and with them the input and the default boxes that their predictors learned."""
         return self.start is not None and not set(self.start.classes).isdisjoint(self.data.classes)
+
+    @property
+    def goes_on(self) -> bool:
+        """The run begins as the very detector that --from is."""
+        ours, theirs = (
+            (each.network, each.default_boxes.kind, each.coding, each.scores)
+            for each in (self.spec, self.start or self.spec)
+        )
+        return self.keeps_predictors and ours == theirs
 
     @property
     def has_learned(self) -> bool:
@@ -181,11 +209,16 @@ def verdicts(now: Situation) -> list[Verdict]:
     found = []
     if now.jitters and now.has_fixed_layout:
         found.append(Verdict({"mosaic_probability": 0}, "No mosaic: each class has its place in the picture"))
+    if now.goes_on and not now.past.mirrored:
+        found.append(Verdict({"flip_x": 0}, "No mirroring: the earlier model was trained without it"))
+    if now.goes_on and not now.past.recoloured:
+        found.append(
+            Verdict(_STEADY_HUES, "No change of hue, and no mixup: the earlier model was trained without them")
+        )
     if not (evidence := now.evidence):
         return found
     if pair := _confused(evidence.hue_swaps, now):
-        steady = {"colour.hue": 0, "mixup_probability": 0}  # mixup blends hues too
-        found.append(Verdict(steady, f"No change of hue, and no mixup: {pair} would pass for each other"))
+        found.append(Verdict(_STEADY_HUES, f"No change of hue, and no mixup: {pair} would pass for each other"))
     can_judge = evidence.pictures >= _PICTURES_TO_JUDGE and evidence.objects >= _OBJECTS_TO_JUDGE
     if pair := _confused(evidence.flip_x.swaps, now):
         found.append(Verdict({"flip_x": 0}, f"No mirroring: {pair} would pass for each other"))
@@ -287,6 +320,22 @@ def batch(now: Situation) -> Choices:
     return choices
 
 
+def going_on(now: Situation) -> Choices:
+    """The rate falls with this run's share of all the training, and the guard stands in for the missing pictures."""
+    if not (now.start and now.goes_on):
+        return {}
+    has_new_classes = not set(now.data.classes) <= set(now.start.classes)
+    least = _RATE_FOR_NEW_CLASSES if has_new_classes else _LEAST_RATE
+    rate = now.recipe.solver.rate * max(least, now.samples / (now.samples + now.past.samples))
+    guard = min(1, now.past.missing_pictures / (_MISSING_FOR_FULL_GUARD * now.data.pictures))
+    return {"recipe.solver.rate": float(f"{rate:.2g}"), "recipe.guard": round(guard, 1)}
+
+
+def can_replace_threshold(pictures: int, objects: int) -> bool:
+    """Whether that much validation data says more than the threshold of --from does."""
+    return pictures >= _PICTURES_TO_CHOOSE and objects >= _OBJECTS_TO_CHOOSE
+
+
 def ending(now: Situation, validation_pictures: int, parameters: int) -> tuple[int, float]:
     """Every how-manieth validation picture the budget can afford, and the seconds that scoring and saving need."""
     speed, stride = _VALIDATION_SPEED * now.speed / now.samples_per_picture, 1
@@ -294,4 +343,4 @@ def ending(now: Situation, validation_pictures: int, parameters: int) -> tuple[i
         affordable = 60 * now.recipe.minutes * _VALIDATION_SHARE * speed
         stride = ceil(validation_pictures / max(affordable, _FEWEST_TO_VALIDATE))
     saving = _SAVING_SECONDS + parameters / _PARAMETERS_SAVED_A_SECOND
-    return stride, saving + (validation_pictures / stride + 3) / speed
+    return stride, saving + ((1 + now.goes_on) * validation_pictures / stride + 3) / speed

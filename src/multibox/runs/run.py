@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from multibox.data.dataset import Dataset
 from multibox.data.holdout import TrainingSplits, cut_file_by_file, splits_as_recorded, training_splits
+from multibox.data.identity import checksums
 from multibox.data.summary import DataSummary
 from multibox.errors import DataError
 from multibox.interrupts import noting_interrupts
@@ -11,7 +12,7 @@ from multibox.network.devices import can_compile
 from multibox.network.ssd import SSD
 from multibox.notices import log
 from multibox.report.progress import clock_time
-from multibox.runs import rules
+from multibox.runs import going_on, rules
 from multibox.runs.checkpoints import Checkpoint, Run, fingerprint
 from multibox.runs.folder import RunFolder
 from multibox.runs.hardware import Machine
@@ -20,6 +21,7 @@ from multibox.runs.plan import Plan, plan_model, plan_schedule
 from multibox.runs.probe import probe
 from multibox.runs.settings import Settings
 from multibox.runs.start import build_model, build_trainer
+from multibox.spec import Experience
 from multibox.training.budget import Budget
 from multibox.training.input.batches import Batches
 from multibox.training.loop import run_loop
@@ -51,17 +53,32 @@ def begin(
     evidence = machine.group.from_rank_zero(
         lambda: probe(splits.train, data.levels, settings.recipe, machine.threads.most)
     )
-    plan = plan_model(settings, data, machine.describe(settings.recipe), start.spec if start else None, evidence)
+    pictures, earlier = checksums(splits.train), (start and start.experience) or rules.USUAL_EXPERIENCE
+    hardware, past = machine.describe(settings.recipe), going_on.past(earlier, pictures)
+    plan = plan_model(settings, data, hardware, start.spec if start else None, evidence, past)
+    changes = None
+    if start and plan.situation.goes_on:
+        changes, splits = (
+            going_on.class_changes(start.spec, data.classes, splits.train),
+            going_on.without_seen(splits, earlier),
+        )
+    elif start and not plan.situation.keeps_predictors:
+        log.info(
+            "The data has none of the earlier model's classes, so only its layers are kept. --classes can name some."
+        )
     model = build_model(plan.settings, start)
     machine.follow_free_cores(plan.settings.recipe)
-    plan = plan_schedule(plan, machine.measure_speed(model, plan.settings.recipe, splits.train))
+    plan = plan_schedule(plan, machine.measure_speed(model, plan.settings.recipe, splits.train, changes))
     parameters = sum(parameter.numel() for parameter in model.parameters())
     _announce(plan, model, parameters)
 
     run = Run(plan.settings.recipe, train_split, val_split, data_fingerprint, splits.cut, expected_seconds=plan.seconds)
-    run.chooses_threshold = not settings.is_given("model.selection.threshold")
+    run.goes_on, run.experience = changes, going_on.with_run(earlier if changes else Experience(), pictures, run.recipe)
     run.validation_stride, run.finishing_seconds = rules.ending(plan.situation, len(splits.validation), parameters)
-    return Ready(build_trainer(model, run.recipe, machine.device, machine.group), run, splits)
+    scored = splits.validation[:: run.validation_stride]
+    can_choose = not changes or rules.can_replace_threshold(len(scored), sum(len(each.labels) for each in scored))
+    run.chooses_threshold = can_choose and not settings.is_given("model.selection.threshold")
+    return Ready(build_trainer(model, run.recipe, machine.device, machine.group, changes), run, splits)
 
 
 def resume(checkpoint: Checkpoint, dataset: Dataset, machine: Machine) -> Ready:
@@ -76,8 +93,10 @@ def resume(checkpoint: Checkpoint, dataset: Dataset, machine: Machine) -> Ready:
             "The training data has changed since this run began. To build on what it has learned, pass its folder "
             "to --from, with a new --out."
         )
+    if run.goes_on and run.experience:
+        splits = going_on.without_seen(splits, run.experience)
     machine.follow_free_cores(run.recipe)
-    trainer = build_trainer(SSD(spec), run.recipe, machine.device, machine.group)
+    trainer = build_trainer(SSD(spec), run.recipe, machine.device, machine.group, run.goes_on)
     trainer.restore(tensors)
     log.info("Resuming at step %d, with the run's own settings and budget.", trainer.steps)
     return Ready(trainer, run, splits)
@@ -124,6 +143,8 @@ def _announce(plan: Plan, model: SSD, parameters: int) -> None:
     where = f"{hardware.device} in {hardware.processes} processes" if hardware.processes > 1 else hardware.device
     log.info("Budget: %s, at batch %d on %s.", budget, recipe.pictures_per_step, where)
     log.info("Rate: %g, and %g of that in the backbone.", recipe.solver.rate, recipe.solver.backbone_rate)
+    if recipe.guard and plan.situation.goes_on:
+        log.info("Guard: %g, as pictures that the earlier model learned from are missing.", recipe.guard)
     log.info("Augmentation: %s.", recipe.augmentation.describe())
     for reason in plan.reasons:
         log.info("  %s.", reason)

@@ -13,6 +13,7 @@ from multibox.notices import log
 from multibox.runs.presets import preset
 from multibox.runs.settings import Settings
 from multibox.training.distributed import SINGLE_PROCESS, ProcessGroup
+from multibox.training.guard import Classes
 from multibox.training.losses import MultiBoxLoss
 from multibox.training.recipe import Recipe
 from multibox.training.trainer import Trainer
@@ -35,6 +36,12 @@ def build_model(settings: Settings, start: SSD | None) -> SSD:
     return model
 
 
-def build_trainer(model: SSD, recipe: Recipe, device: torch.device, group: ProcessGroup = SINGLE_PROCESS) -> Trainer:
+def build_trainer(
+    model: SSD,
+    recipe: Recipe,
+    device: torch.device,
+    group: ProcessGroup = SINGLE_PROCESS,
+    goes_on: Classes | None = None,
+) -> Trainer:
     loss = partial(MultiBoxLoss, matching=recipe.matching, loss=recipe.loss, group=group)
-    return Trainer(model, loss, recipe, device, group)
+    return Trainer(model, loss, recipe, device, group, goes_on)

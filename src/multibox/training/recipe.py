@@ -111,6 +111,7 @@ class Recipe(Record, frozen=True):
     frozen_stride: Natural = 0  # pretrained layers up to this stride do not learn
     frozen_norms: bool = False  # pretrained batch norms keep their statistics
     frozen_depthwise: bool = False  # pretrained depthwise filters do not learn
+    guard: NonNegative = 0  # with --from: how much the earlier outputs count, against the labels
     workers: Natural | None = None  # that make batches; by default, the cores that training leaves free
     cache_megabytes: Natural = 2048
     augmentation: Augmentation = Augmentation()

@@ -17,6 +17,7 @@ from multibox.network.transfer import at_size
 from multibox.notices import log
 from multibox.training.acceleration import prepare_for_training
 from multibox.training.distributed import SINGLE_PROCESS, ProcessGroup
+from multibox.training.guard import Classes, Guard
 from multibox.training.input.batches import Batch
 from multibox.training.losses import Losses
 from multibox.training.recipe import LEAST_SHARD, Recipe
@@ -35,7 +36,8 @@ def precision_for(recipe: Recipe, device: torch.device) -> torch.dtype:
 class Trainer:
     """Trains a private copy of a model, and keeps `self.ema`, the exponential moving average of its weights, for use.
 
-    `loss_for` is given that copy, which is on the device and has the default boxes of a training crop.
+    `loss_for` is given that copy, which is on the device and has the default boxes of a training crop. `goes_on` is
+    for a model that detects already, and is to be guarded.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Trainer:
         recipe: Recipe,
         device: torch.device,
         group: ProcessGroup = SINGLE_PROCESS,
+        goes_on: Classes | None = None,
     ) -> None:
         if group.size > 1 and recipe.batch < LEAST_SHARD * group.size:
             raise UsageError(f"{group.size} processes need a recipe.batch of at least {LEAST_SHARD * group.size}.")
@@ -56,6 +59,7 @@ class Trainer:
         crop = recipe.augmentation.crop
         self._live = deepcopy(at_size(model, crop) if crop else model).to(device).to(memory_format=torch.channels_last)
         prepare_for_training(self._live, recipe, self._precision)
+        self.guard = Guard(self.ema, goes_on, recipe.guard) if goes_on else None
         self._loss = loss_for(self._live)
         self._ddp = _distributed(self._live) if group.size > 1 else None
         self._learning = [parameter for parameter in self._live.parameters() if parameter.requires_grad]
@@ -112,13 +116,22 @@ class Trainer:
         terms = torch.zeros(2, device=self.device)
         for batch in batches:
             with self._ddp.no_sync() if self._ddp and batch is not batches[-1] else nullcontext():
-                losses = self._loss(*self._predict(self._ddp or self._live, batch), batch.targets.to(self.device))
+                losses = self._losses(batch)
                 self._scaler.scale(losses.total / len(batches)).backward()
             terms += torch.stack(losses).detach() / len(batches)
         for optimiser in self._optimisers:
             self._scaler.unscale_(optimiser)
         self._scaler.update()
         return terms
+
+    def _losses(self, batch: Batch) -> Losses:
+        (offsets, logits), targets = self._predict(self._ddp or self._live, batch), batch.targets.to(self.device)
+        if not (self.guard and self.guard.distils):
+            return self._loss(offsets, logits, targets)
+        classes, boxes = self._loss(offsets, self.guard.without_absent(logits), targets)
+        return Losses(
+            classes + self.guard.distillation((offsets, logits), self._predict(self.guard.start, batch)), boxes
+        )
 
     def _predict(self, network: torch.nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
         pixels = batch.pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
@@ -143,7 +156,7 @@ class Trainer:
     def state(self) -> dict[str, Tensor]:
         """Every tensor that resuming needs, by name."""
         tensors = {"steps": torch.tensor(self.steps)}
-        for prefix, model in (("live", self._live), (EMA_PREFIX, self.ema)):
+        for prefix, model in self._models().items():
             tensors |= {f"{prefix}/{name}": tensor for name, tensor in model.state_dict().items()}
         for index, (_, moments) in enumerate(self._moments()):
             tensors |= {f"moment{index}/{name}": tensor for name, tensor in moments.items()}
@@ -152,13 +165,16 @@ class Trainer:
     def restore(self, tensors: dict[str, Tensor]) -> None:
         parts = split_state(tensors)
         self.steps = int(tensors["steps"])
-        self._live.load_state_dict(parts["live"])
-        self.ema.load_state_dict(parts[EMA_PREFIX])
+        for prefix, model in self._models().items():
+            model.load_state_dict(parts[prefix])
         for index, (parameter, moments) in enumerate(self._moments()):
             for name, tensor in parts.get(f"moment{index}", {}).items():
                 # Fused optimisers walk raw memory, so a moment must have its parameter's layout.
                 like = torch.empty_like(parameter if tensor.shape == parameter.shape else tensor, device=self.device)
                 moments[name] = like.copy_(tensor)
+
+    def _models(self) -> dict[str, SSD]:
+        return {"live": self._live, EMA_PREFIX: self.ema} | ({"start": self.guard.start} if self.guard else {})
 
     def _moments(self) -> Iterator[tuple[Tensor, dict[str, Tensor]]]:
         for optimiser in self._optimisers:

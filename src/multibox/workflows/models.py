@@ -5,8 +5,10 @@ from pathlib import Path
 from multibox.errors import naming_missing_extras
 from multibox.files import StrPath
 from multibox.inference.detector import Detector
-from multibox.inference.loading import GRAPH_FILE, PACKAGED_FOLDER, open_engine
+from multibox.inference.loading import GRAPH_FILE, PACKAGED_FOLDER, WEIGHTS_FILE, open_engine
+from multibox.inference.metadata import read_experience
 from multibox.machine import cache_folder
+from multibox.spec import Experience
 
 _TORCH = "https://download.pytorch.org/models"
 # The end of each file's name is the start of its SHA-256, and is checked.
@@ -23,7 +25,18 @@ def load(
 
     `brief` says that only a few pictures will follow, so that starting quickly counts for more.
     """
-    return Detector(open_engine(locate(model), engine, device, threads, brief))
+    path = locate(model)
+    return Detector(open_engine(path, engine, device, threads, brief), path.absolute())
+
+
+def as_detector(model: Detector | StrPath) -> Detector:
+    return model if isinstance(model, Detector) else load(model)
+
+
+def experience_of(detector: Detector) -> Experience:
+    """Empty where its files do not say."""
+    weights = detector.path and (detector.path / WEIGHTS_FILE if detector.path.is_dir() else detector.path)
+    return (weights and weights.is_file() and read_experience(weights)) or Experience()
 
 
 def locate(model: StrPath) -> Path:

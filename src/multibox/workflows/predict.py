@@ -19,7 +19,7 @@ from multibox.inference.options import STREAM_KEYWORDS
 from multibox.inference.sources import identified, is_live, media_in, names_many_files
 from multibox.notices import log
 from multibox.report.prediction_files import FORMATS, Outputs
-from multibox.workflows.models import load
+from multibox.workflows.models import as_detector
 
 
 def predict(
@@ -42,7 +42,7 @@ def predict(
         raise UsageError(f"There is no output format called {format!r}. Choose one of: {', '.join(FORMATS)}.")
     if format != "pictures" and out is None:
         raise UsageError(f"--format {format} writes files, so it needs --out.")
-    detector = model if isinstance(model, Detector) else load(model)
+    detector = as_detector(model)
     named, labelled = _collect(_as_text(sources), format, on_error)
     _mention_animations(named)
     stream = detector.stream(named, on_error=on_error, **keywords)

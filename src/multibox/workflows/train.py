@@ -74,7 +74,8 @@ def train(
         if start and given.get("preset", start.spec.preset) != start.spec.preset:
             raise UsageError(f"{start_from} is a {start.spec.preset} model and cannot start a {given['preset']} one.")
         chosen = resolve(given, start.spec if start else None)
-        dataset = open_dataset(data, data_options)
+        earlier = checkpoint or start
+        dataset = open_dataset(data, data_options, inherited=earlier.spec.classes if earlier else ())
         with cpu_threads(threads) as cores, reusing_memory(where), fastest_convolutions(), torch.random.fork_rng([]):
             machine = Machine(where, cores, group)
             if checkpoint:

@@ -33,6 +33,8 @@ def assemble(network: bytes, spec: ModelSpec, least_score: float) -> bytes:
     if quantised:  # the post-processing takes no int8
         offsets, scores = model.dequantised(offsets, "offsets"), model.dequantised(scores, "class_scores")
 
+    if len(set(spec.thresholds)) > 1:  # the operator has only one
+        scores = model.gated(scores, spec.thresholds)
     # On T threads the operator skips class T. So empty classes come first, and are taken off the labels afterwards.
     empty = MOST_THREADS + 1 if len(spec.classes) > 2 else 0
     scores = model.padded(scores, empty) if empty else scores
@@ -93,6 +95,15 @@ class _Model:
     def dequantised(self, source: int, name: str) -> int:
         target = self.tensor(name, self.graph.tensors[source].shape)
         self.graph.operators.append(self.operator(_OPERATORS.DEQUANTIZE, [source], [target]))
+        return target
+
+    def gated(self, source: int, thresholds: Sequence[float]) -> int:
+        """With zeros in place of the values that do not exceed their column's threshold."""
+        shape, limits = self.graph.tensors[source].shape, self.constant("thresholds", np.array(thresholds, "<f4"))
+        passes, target = self.tensor("passes", shape, schema.TensorType.BOOL), self.tensor("passing", shape)
+        zero = self.constant("zero", np.zeros(1, "<f4"))
+        self.graph.operators.append(self.operator(_OPERATORS.GREATER, [source, limits], [passes]))
+        self.graph.operators.append(self.operator(_OPERATORS.SELECT_V2, [passes, source, zero], [target]))
         return target
 
     def padded(self, source: int, count: int) -> int:

@@ -48,7 +48,7 @@ def describe(spec: ModelSpec) -> bytes:
     feature = _FEATURE, _table("FeatureProperties")
     corners = _table("BoundingBoxProperties", index=np.array([1, 0, 3, 2], np.uint32), type=_BOUNDARIES)
     labels = _table("AssociatedFile", name=LABELS_FILE, type=_TENSOR_VALUE_LABELS)
-    least = _table("ScoreThresholdingOptions", global_score_threshold=np.float32(spec.selection.threshold))
+    least = _table("ScoreThresholdingOptions", global_score_threshold=np.float32(min(spec.thresholds)))
     threshold = _table("ProcessUnit", options_type=_SCORE_THRESHOLDING, options=least)
     graph = _table(
         "SubGraphMetadata",

@@ -1,5 +1,6 @@
 """A model in the form and the precision that its consumer wants."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -8,6 +9,7 @@ from multibox.data.options import DECLARED, DataOptions
 from multibox.errors import UsageError, naming_missing_extras, refuse_unknown_keywords
 from multibox.files import StrPath, refuse_existing, write_together
 from multibox.geometry.placement import seen_size
+from multibox.inference.options import Threshold, with_threshold
 from multibox.network.transfer import at_size
 from multibox.notices import log
 from multibox.runs.folder import load_network
@@ -30,14 +32,14 @@ def export(
     size: Size | None = None,
     frame: Size | None = None,
     batch: int | None = None,
-    threshold: float | None = None,
+    threshold: Threshold | None = None,
     overwrite: bool = False,
     **data_options: Unpack[DataOptions],
 ) -> Path:
     """Write the file `out`, and whatever its consumer needs beside it, after running it against the model.
 
     `int8` is a folder of pictures or a data set to calibrate on. `frame` is the size of the pictures that a consumer
-    will resize without padding. `threshold` is for the profiles that hold NMS, and `batch` for the default one.
+    will resize without padding. `threshold` replaces the model's own. `batch` is for the default profile.
     """
     refuse_unknown_keywords(data_options, DECLARED)
     path = Path(out).expanduser()
@@ -45,9 +47,10 @@ def export(
     target = TARGETS[profile]
     if frame and (size or target.square):
         raise UsageError("--frame chooses the size itself, and is not for Frigate's profiles, whose input is square.")
-    refuse_existing([path], overwrite)
+    refuse_existing([path.with_suffix(each) for each in target.suffixes[1:]] + [path], overwrite)
 
     network = load_network(locate(model))
+    network.spec = with_threshold(network.spec, threshold)
     width, height = network.spec.input.size_wh
     if size:
         width, height = size_settings(size).values()
@@ -60,10 +63,11 @@ def export(
     if (width, height) != network.spec.input.size_wh:
         network = at_size(network, (width, height))
 
-    job = Job(network, profile, path, threshold, batch, Calibration(int8, data_options) if int8 is not None else None)
+    job = Job(network, profile, path, threshold is not None, batch)
     beside = target.beside(job)
     refuse_existing([each for each in beside if each.is_file() and each.read_bytes() != beside[each]], overwrite)
-    refuse_existing([path.with_suffix(each) for each in target.suffixes], overwrite)
+    if int8 is not None:
+        job = replace(job, calibration=Calibration(int8, data_options))
     with naming_missing_extras(f"--profile {profile}"):
         main, *further = target.convert(job)
     files = {path: main} | dict(zip(map(path.with_suffix, target.suffixes[1:]), further, strict=True)) | beside
@@ -75,7 +79,7 @@ def export(
 
 
 def _refuse_contradictions(
-    path: Path, profile: str, int8: bool, batch: int | None, threshold: float | None, data_options: DataOptions
+    path: Path, profile: str, int8: bool, batch: int | None, threshold: Threshold | None, data_options: DataOptions
 ) -> None:
     profiles = ", ".join(TARGETS)
     if (format := data_options.get("format")) and (not int8 or format.lower() in TARGETS):
@@ -87,9 +91,8 @@ def _refuse_contradictions(
         fitting = [name for name, each in TARGETS.items() if each.suffixes[0] == path.suffix.lower()]
         remedy = f" For that ending, pass --profile {fitting[0]}." if fitting else ""
         raise UsageError(f"--out ends in {target.suffixes[0]} for the {profile} profile, and {path} does not.{remedy}")
-    if threshold is not None and not (target.has_nms and 0 <= threshold <= 1):
-        with_nms = ", ".join(name for name, each in TARGETS.items() if each.has_nms)
-        raise UsageError(f"--threshold lies between 0 and 1, and is for the profiles {with_nms}.")
+    if threshold is not None and not target.has_threshold:
+        raise UsageError(f"The {profile} profile has no place for a --threshold: its consumer applies its own.")
     if batch is not None and (batch < 1 or (batch > 1 and profile != "default")):
         raise UsageError("--batch is at least 1, and only the default profile takes more than one picture.")
     if int8 and not target.has_int8:

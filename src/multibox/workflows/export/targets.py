@@ -21,6 +21,7 @@ from multibox.files import LABELS_FILE
 from multibox.geometry.placement import place
 from multibox.inference.detector import fit_to_input
 from multibox.inference.engines.pytorch import TorchEngine
+from multibox.inference.options import with_threshold
 from multibox.network.ssd import SSD
 from multibox.spec import ModelSpec
 from multibox.workflows.export.int8 import Calibration
@@ -31,17 +32,13 @@ class Job:
     network: SSD
     profile: str
     path: Path
-    given_threshold: float | None
+    threshold_given: bool
     batch: int | None
-    calibration: Calibration | None
+    calibration: Calibration | None = None
 
     @property
     def spec(self) -> ModelSpec:
         return self.network.spec
-
-    @property
-    def threshold(self) -> float:
-        return self.spec.selection.threshold if self.given_threshold is None else self.given_threshold
 
     @cached_property
     def picture(self) -> np.ndarray:
@@ -61,11 +58,11 @@ def _onnx(job: Job) -> list[bytes]:
         checks.verify_profile(graph, job.spec, job.profile, job.picture)
     if job.calibration:
         inputs = job.calibration.inputs(job.spec.input)
-        quantised = int8.quantise(job.network, inputs, for_tensorrt=job.profile == "jetson")
+        quantised = int8.quantise(job.network, inputs, for_tensorrt=TARGETS[job.profile].for_tensorrt)
         job.calibration.check(graph.SerializeToString(), quantised.SerializeToString(), ".onnx")
         graph = quantised
     if profile:
-        graph = wrap(graph, job.spec, job.profile, job.threshold)
+        graph = wrap(graph, job.spec, job.profile)
     elif job.batch:
         graph = with_batch(graph, job.batch)
     onnx.checker.check_model(graph)
@@ -80,13 +77,13 @@ def _tflite(job: Job) -> list[bytes]:
     from multibox.inference.engines.litert import LiteRtEngine
 
     # The description is of the file as its consumers run it, so that `eval` scores what ships.
-    selection = replace(job.spec.selection, threshold=job.threshold, vote_above=1, clip_before_nms=False)
+    selection = replace(job.spec.selection, vote_above=1, clip_before_nms=False)
     spec = replace(job.spec, input=replace(job.spec.input, max_stretch=0), selection=selection)
     network, low = conversion.convert(job.network), checks.least_candidate(job.expected)
-    actual = LiteRtEngine(job.path, None, assemble(network, spec, low)).run(job.picture)
+    actual = LiteRtEngine(job.path, None, assemble(network, with_threshold(spec, low), low)).run(job.picture)
     checks.verify_picked(actual, job.expected, "tflite")
     # These consumers have a threshold of their own, which could not go below the file's.
-    least = min(job.threshold, selection.scoring_threshold) if job.given_threshold is None else job.threshold
+    least = min(*spec.thresholds, 1 if job.threshold_given else selection.scoring_threshold)
     whole = assemble(network, spec, least)
     if not job.calibration:
         return [whole]
@@ -110,24 +107,26 @@ def _labels(*first: str) -> Callable[[Job], dict[Path, bytes]]:
 
 
 def _frigate_config(job: Job) -> dict[Path, bytes]:
-    return {job.path.with_suffix(".yml"): frigate.config_file(job.spec, job.path.name, job.threshold)}
+    thresholds = PROFILES[job.profile].raised(np.array(job.spec.thresholds), job.spec).tolist()
+    return {job.path.with_suffix(".yml"): frigate.config_file(job.spec, job.path.name, thresholds)}
 
 
 class Target(NamedTuple):
     convert: Callable[[Job], list[bytes]] = _onnx
     suffixes: tuple[str, ...] = (".onnx",)  # of the files that `convert` makes
     beside: Callable[[Job], dict[Path, bytes]] = lambda _: {}
-    has_nms: bool = False
+    has_threshold: bool = True  # in its NMS, or in the model's description
     has_int8: bool = True
+    for_tensorrt: bool = False
     square: bool = False  # Frigate passes square regions
 
 
 TARGETS = {
     "default": Target(),
-    "nms": Target(has_nms=True),
-    "tflite": Target(_tflite, (".tflite",), _labels(), has_nms=True),
-    "ncnn": Target(_ncnn, (".param", ".bin"), _labels(), has_int8=False),
-    "frigate": Target(beside=_frigate_config, has_nms=True, square=True),
-    "jetson": Target(beside=_labels("BACKGROUND")),
-    "detection-output": Target(beside=_labels("BACKGROUND"), has_nms=True, square=True),
+    "nms": Target(),
+    "tflite": Target(_tflite, (".tflite",), _labels()),
+    "ncnn": Target(_ncnn, (".param", ".bin"), _labels(), has_threshold=False, has_int8=False),
+    "frigate": Target(beside=_frigate_config, square=True),
+    "jetson": Target(beside=_labels("BACKGROUND"), has_threshold=False, for_tensorrt=True),
+    "detection-output": Target(beside=_labels("BACKGROUND"), square=True),
 }
