@@ -11,7 +11,7 @@ from multibox.data.dataset import Mark, Sample
 from multibox.data.formats import writers
 from multibox.data.loading import load_dataset
 from multibox.evaluation.findings import Review
-from multibox.evaluation.label_errors import find_doubts
+from multibox.evaluation.label_errors import find_doubts, in_both_views
 from multibox.geometry.boxes import area, iou
 
 CAT, DOG = 0, 1
@@ -54,6 +54,20 @@ def test_a_label_learned_by_heart_outranks_a_confusion_that_is_common():
     common = [picture("common", [(DOG, LEFT)], [(DOG, LEFT, 0.7), (CAT, LEFT, 0.5)])] * 30
     found = findings(*common, picture("by heart", [(CAT, LEFT)], [(CAT, LEFT, 0.7), (DOG, LEFT, 0.45)]))
     assert "by heart" in [each.source for each in found[:2]]
+
+
+def test_a_crowded_picture_gives_the_same_findings_in_strips(monkeypatch):
+    rng = np.random.default_rng(0)
+    corners = np.array([[x, y, x + 8, y + 8] for x in range(0, 200, 10) for y in range(0, 100, 10)])
+    detections = [(CAT, box + rng.uniform(-0.5, 0.5, 4), rng.uniform(0.5, 0.9)) for box in corners]
+    crowded = picture(
+        "crowded", [(int(rng.random() < 0.05), box) for box in corners if rng.random() < 0.95], detections
+    )
+    whole = findings(crowded)
+    monkeypatch.setattr("multibox.evaluation.label_errors._IN_A_STRIP", 37)
+    assert findings(crowded) == whole
+    assert {each.kind for each in whole} == {"missing", "wrong_class"}
+    np.testing.assert_allclose(in_both_views(crowded[1], crowded[1])[2], crowded[1][2])
 
 
 @pytest.fixture(scope="module")

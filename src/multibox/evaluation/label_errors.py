@@ -5,14 +5,16 @@ a doubt counts by how unusual it is: against the scores that labels usually get,
 The log-odds of missing and wrong labels are logistic fits to planted errors; docs/benchmarks.md has the method.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
 from multibox.data.dataset import Mark, Sample
 from multibox.evaluation.tables import Found, ranks_in_groups
-from multibox.geometry.boxes import area, intersection, iou
+from multibox.geometry.boxes import area, centres, intersection, iou
 
 KINDS = ("missing", "wrong_class", "loose", "spurious")
 MISSING, WRONG_CLASS, LOOSE, SPURIOUS = range(len(KINDS))
@@ -23,7 +25,7 @@ _SAME_IN_BOTH_VIEWS = 0.6
 _LEAST_SCORE, _LEAST_CHANCE = 0.1, 0.02
 _USUAL_ERRORS = 0.02  # the share of the labels that is taken to have each kind of error
 _PRIOR_LABELS = 10  # a class with few labels is taken to be like the others
-_EDGE_PIXELS = 2
+_EDGE_PIXELS, _IN_A_STRIP = 2, 1000
 
 
 class Doubts(NamedTuple):
@@ -54,13 +56,24 @@ class _Labels(NamedTuple):
 def in_both_views(first: Found, second: Found) -> Found:
     """The first's detections, each with the mean of its two scores. Chance detections seldom come twice."""
     labels, boxes, scores = (column[first[2] > _LEAST_SCORE / 2] for column in first)
-    again = (iou(boxes[:, None], second[1]) >= _SAME_IN_BOTH_VIEWS) & (labels[:, None] == second[0])
-    return labels, boxes, (scores + (again * second[2]).max(1, initial=0)) / 2
+    again = np.zeros(len(scores))
+    for own, near in _strips(boxes, second[1]):
+        same = (iou(boxes[own, None], second[1][near]) >= _SAME_IN_BOTH_VIEWS) & (labels[own, None] == second[0][near])
+        again[own] = (same * second[2][near]).max(1, initial=0)
+    return labels, boxes, (scores + again) / 2
+
+
+def _strips(boxes: np.ndarray, others: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Masks of the boxes in each upright strip, and of the others that reach them: all with all would be too many."""
+    ranks = np.argsort(np.argsort(centres(boxes)[:, 0]))
+    for strip in range(max(1, ceil(len(boxes) / _IN_A_STRIP))):
+        own = ranks // _IN_A_STRIP == strip
+        yield own, (others[:, 2] >= boxes[own, 0].min(initial=np.inf)) & (others[:, 0] <= boxes[own, 2].max(initial=0))
 
 
 def find_doubts(pictures: Iterable[tuple[Sample, Found]], classes: int) -> Doubts:
     """The likeliest first. Each picture is reduced to its doubts as it comes."""
-    by_picture = [_in_picture(place, *each) for place, each in enumerate(pictures)]
+    by_picture = [part for place, each in enumerate(pictures) for part in _in_picture(place, *each)]
     doubts = Doubts(*map(np.concatenate, zip(*(each for each, _ in by_picture), strict=True)))
     every = _Labels(*map(np.concatenate, zip(*(each for _, each in by_picture), strict=True)))
     usual, odds = _Usual(every, classes), np.zeros(len(doubts.kinds))
@@ -70,10 +83,19 @@ def find_doubts(pictures: Iterable[tuple[Sample, Found]], classes: int) -> Doubt
     return doubts._replace(scores=chances).where(order[chances[order] >= _LEAST_CHANCE])
 
 
-def _in_picture(place: int, sample: Sample, found: Found) -> tuple[Doubts, _Labels]:
+def _in_picture(place: int, sample: Sample, found: Found) -> Iterator[tuple[Doubts, _Labels]]:
+    both, count = np.concatenate([sample.boxes_xyxy, found[1]]), len(sample.labels)
+    for own, near in _strips(both, both):
+        rows, (labels, boxes, scores) = near[:count], (column[near[count:]] for column in found)
+        part = replace(sample, boxes_xyxy=sample.boxes_xyxy[rows], labels=sample.labels[rows], marks=sample.marks[rows])
+        yield _in_strip(place, part, (labels, boxes, scores), own[near])
+
+
+def _in_strip(place: int, sample: Sample, found: Found, judged: np.ndarray) -> tuple[Doubts, _Labels]:
+    """`judged` marks the labels and then the detections that belong to this strip."""
     # A last detection of nothing, so that every label has a best one.
     labels, boxes, scores = np.append(found[0], NO_LABEL), np.vstack([found[1], np.zeros(4)]), np.append(found[2], 0)
-    true, plain = sample.boxes_xyxy, sample.marks == Mark.PLAIN
+    true, plain = sample.boxes_xyxy, (sample.marks == Mark.PLAIN) & judged[: len(sample.labels)]
     overlaps, same_class = iou(true[:, None], boxes), sample.labels[:, None] == labels
     nearest, nearest_of_class = overlaps.max(0, initial=0), (overlaps * same_class).max(0, initial=0)
     own = (scores * same_class * (overlaps >= _SAME)).max(1)
@@ -92,6 +114,7 @@ def _in_picture(place: int, sample: Sample, found: Found) -> tuple[Doubts, _Labe
     unlabelled = scores * (nearest < _SAME) * (1 - nearest_of_class / _SAME) * ~_in_crowds(sample, boxes)
     unlabelled[shown[rows]] = 0
     missing = _one_for_each_object(boxes, unlabelled)
+    missing = missing[judged[len(true) + missing]]
     detections, none = np.concatenate([shown[rows], missing]), np.zeros(len(missing), int)
     doubts = Doubts(
         np.full(len(detections), place, np.int32),

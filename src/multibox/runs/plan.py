@@ -74,7 +74,7 @@ def plan_model(
     """The network, and what it is shown."""
     spec = _for_classes(settings, data)
     chain = [rules.default_epochs, *preset(spec.preset).rules, _scales, _limits, rules.crops, rules.mosaic]
-    chain += [rules.what_the_data_allows, _from_random_weights]
+    chain += [rules.what_the_data_allows, rules.guard, _from_random_weights]
     plan = Plan(settings._replace(spec=spec), data, hardware, start, evidence, past=past).following(chain)
     if not settings.is_given("model.default_boxes.shapes"):
         plan = plan.following([_default_boxes])
@@ -83,18 +83,16 @@ def plan_model(
 
 def plan_schedule(plan: Plan, speed: float) -> Plan:
     """What follows from the number of samples that the budget holds. The data has the last word."""
-    chain = [rules.batch, rules.going_on, rules.jitter, rules.mixup, rules.what_the_data_allows]
+    chain = [rules.batch, rules.rate_for_going_on, rules.jitter, rules.mixup, rules.what_the_data_allows]
     return plan._replace(speed=speed).following(chain)
 
 
 def _for_classes(settings: Settings, data: DataSummary) -> ModelSpec:
     spec, thresholds = settings.spec, settings.spec.selection.class_thresholds
-    refuse_unknown_classes(
-        settings.given.get("model", {}).get("selection", {}).get("class_thresholds", ()), data.classes
-    )
-    selection = replace(
-        spec.selection, class_thresholds={name: thresholds[name] for name in data.classes if name in thresholds}
-    )
+    given = settings.given.get("model", {}).get("selection", {})
+    refuse_unknown_classes(given.get("class_thresholds", ()), data.classes)
+    kept = {name: value for name, value in thresholds.items() if name in data.classes}
+    selection = replace(spec.selection, class_thresholds=kept)
     ids = data.category_ids or (spec.category_ids if spec.classes == data.classes else ())
     return replace(spec, classes=data.classes, category_ids=ids, unused_logits=(), selection=selection)
 

@@ -5,6 +5,7 @@ A rule returns settings by their keys, and those that the user gave win. Rules n
 
 from collections.abc import Callable, Iterator, Sequence
 from math import ceil, inf, sqrt
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,11 +128,10 @@ class Situation(NamedTuple):
     @property
     def goes_on(self) -> bool:
         """The run begins as the very detector that --from is."""
-        ours, theirs = (
-            (each.network, each.default_boxes.kind, each.coding, each.scores)
-            for each in (self.spec, self.start or self.spec)
-        )
-        return self.keeps_predictors and ours == theirs
+        if not (self.start and self.keeps_predictors):
+            return False
+        design = attrgetter("network", "default_boxes.kind", "coding", "scores")
+        return design(self.spec) == design(self.start)
 
     @property
     def has_learned(self) -> bool:
@@ -320,15 +320,19 @@ def batch(now: Situation) -> Choices:
     return choices
 
 
-def going_on(now: Situation) -> Choices:
-    """The rate falls with this run's share of all the training, and the guard stands in for the missing pictures."""
+def guard(now: Situation) -> Choices:
+    """It stands in for the earlier model's pictures that this run lacks."""
+    weight = min(1, now.past.missing_pictures / (_MISSING_FOR_FULL_GUARD * now.data.pictures))
+    return {"recipe.guard": round(weight, 1)} if now.goes_on else {}
+
+
+def rate_for_going_on(now: Situation) -> Choices:
+    """It falls with this run's share of all the training."""
     if not (now.start and now.goes_on):
         return {}
-    has_new_classes = not set(now.data.classes) <= set(now.start.classes)
-    least = _RATE_FOR_NEW_CLASSES if has_new_classes else _LEAST_RATE
+    least = _LEAST_RATE if set(now.data.classes) <= set(now.start.classes) else _RATE_FOR_NEW_CLASSES
     rate = now.recipe.solver.rate * max(least, now.samples / (now.samples + now.past.samples))
-    guard = min(1, now.past.missing_pictures / (_MISSING_FOR_FULL_GUARD * now.data.pictures))
-    return {"recipe.solver.rate": float(f"{rate:.2g}"), "recipe.guard": round(guard, 1)}
+    return {"recipe.solver.rate": float(f"{rate:.2g}")}
 
 
 def can_replace_threshold(pictures: int, objects: int) -> bool:

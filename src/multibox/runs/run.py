@@ -58,14 +58,10 @@ def begin(
     plan = plan_model(settings, data, hardware, start.spec if start else None, evidence, past)
     changes = None
     if start and plan.situation.goes_on:
-        changes, splits = (
-            going_on.class_changes(start.spec, data.classes, splits.train),
-            going_on.without_seen(splits, earlier),
-        )
+        changes = going_on.class_changes(start.spec, data.classes, splits.train)
+        splits = going_on.without_seen(splits, earlier)
     elif start and not plan.situation.keeps_predictors:
-        log.info(
-            "The data has none of the earlier model's classes, so only its layers are kept. --classes can name some."
-        )
+        log.info("The data has none of the earlier model's classes, so they are dropped. --classes can keep some.")
     model = build_model(plan.settings, start)
     machine.follow_free_cores(plan.settings.recipe)
     plan = plan_schedule(plan, machine.measure_speed(model, plan.settings.recipe, splits.train, changes))

@@ -62,6 +62,8 @@ def evaluate(
         if each and (unknown := unknown_classes(each, dataset.classes)):
             log.warning("%s does not know %s; they score 0. --classes leaves them out.", title, ", ".join(unknown))
     split, samples = _choose(dataset, split)
+    if rival and not any(each.has_objects for each in samples):
+        raise DataError(f"The split {split} has no objects, so there is nothing to compare the models on.")
     limit, most = max_detections or spec.selection.max_detections, max(len(each.labels) for each in samples)
     if most > limit and not (spec.input.tiled if tile is None else tile):
         log.warning(
