@@ -1,11 +1,12 @@
 """Time and memory of each command on data that is extreme in one way, and the time of its Python function.
 
-python benchmarks/scaling.py [CASE...]
+python benchmarks/scaling.py [CASE...] [--jobs JOB...]
 
 `train` takes ten steps, so its time is what it needs around the steps. Its model has learned nothing and passes many
 boxes to NMS, which is the worst case for `eval`. `predict` uses mobile-voc. Linux only.
 """
 
+import argparse
 import logging
 import os
 import subprocess
@@ -108,10 +109,15 @@ def measure(arguments, call):
 
 if __name__ == "__main__":
     logging.getLogger("multibox").setLevel("ERROR")
-    names = list(jobs(Path(), Path()))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--jobs", nargs="+", default=list(jobs(Path(), Path())), help="most need `train` before them")
+    options = parser.parse_args()
+    names = options.jobs
     print("| Command's time and memory; function's time |", " | ".join(names), "|\n" + "|---" * (1 + len(names)) + "|")
-    for title in sys.argv[1:] or CASES:
+    for title in options.cases:
         with tempfile.TemporaryDirectory() as scratch:
             write_data(Path(scratch, "data"), CASES[title])
-            cells = [measure(*job) for job in jobs(Path(scratch, "data"), Path(scratch, "out")).values()]
+            every = jobs(Path(scratch, "data"), Path(scratch, "out"))
+            cells = [measure(*every[name]) for name in names]
         print(f"| {title} |", " | ".join(cells), "|", flush=True)
