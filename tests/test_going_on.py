@@ -33,7 +33,6 @@ def test_a_model_knows_its_pictures_under_any_name_and_its_graph_does_not(run, s
     assert (experience.samples, sorted(listed(experience))) == (12 * 240, sorted(checksums(splits["train"])))
     some = checksums(load_dataset(copied(splits["train"][:30] + splits["test"][:10], tmp_path / "some")).samples)
     assert past(experience, some).missing_pictures == 210
-    assert past(experience, some).new_share == 10 / 250
     assert past(Experience(unlisted=300), some).missing_pictures == 260
     assert b"experience" not in (run / "model.onnx").read_bytes()
 

@@ -166,7 +166,6 @@ def test_a_key_that_names_no_setting_raises():
     ("past", "classes", "rate", "guard", "flip_x"),
     [
         (Past(samples=10_000), CLASSES, 0.003, 0, 0.5),
-        (Past(samples=10**7, new_share=0.5), CLASSES, 0.003, 0, 0.5),
         (Past(samples=10_000, missing_pictures=20), CLASSES, 0.003, 0, 0.5),
         (Past(samples=10**7, missing_pictures=1500, mirrored=False), CLASSES, 0.0003, 0.5, 0),
         (Past(samples=10**7, missing_pictures=9000), ("cat",), 0.0018, 1, 0.5),

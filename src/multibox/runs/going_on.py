@@ -20,11 +20,9 @@ from multibox.training.recipe import Recipe
 
 def past(earlier: Experience, training: np.ndarray) -> Past:
     """`training` are the checksums of this run's pictures. Any of them that are not listed may be the unlisted ones."""
-    known = listed(earlier)
-    others, known_here = len(np.setdiff1d(training, known)), len(np.intersect1d(training, known))
-    missing = len(known) - known_here + max(0, earlier.unlisted - others)
-    new = max(0, others - earlier.unlisted)
-    return Past(earlier.samples, missing, earlier.mirrored, earlier.recoloured, new / (len(training) + missing))
+    missing = len(np.setdiff1d(listed(earlier), training))
+    missing += max(0, earlier.unlisted - len(np.setdiff1d(training, listed(earlier))))
+    return Past(earlier.samples, missing, earlier.mirrored, earlier.recoloured)
 
 
 def with_run(earlier: Experience, training: np.ndarray, recipe: Recipe) -> Experience:

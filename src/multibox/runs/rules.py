@@ -74,7 +74,6 @@ class Past(NamedTuple):
     missing_pictures: int = 0  # which this run does not have
     mirrored: bool = True
     recoloured: bool = True
-    new_share: float = 0  # of its pictures and this run's together, those that only this run has
 
 
 NO_PAST = Past()
@@ -328,11 +327,11 @@ def guard(now: Situation) -> Choices:
 
 
 def rate_for_going_on(now: Situation) -> Choices:
-    """It goes by this run's share of all the training, or of all the pictures."""
+    """It falls with this run's share of all the training."""
     if not (now.start and now.goes_on):
         return {}
     least = _LEAST_RATE if set(now.data.classes) <= set(now.start.classes) else _RATE_FOR_NEW_CLASSES
-    rate = now.recipe.solver.rate * max(least, now.past.new_share, now.samples / (now.samples + now.past.samples))
+    rate = now.recipe.solver.rate * max(least, now.samples / (now.samples + now.past.samples))
     return {"recipe.solver.rate": float(f"{rate:.2g}")}
 
 
