@@ -11,6 +11,7 @@ from multibox.training.acceleration import prepare_for_training
 from multibox.training.convolution import convolve
 from multibox.training.muon import Muon
 from multibox.training.recipe import RECIPES
+from multibox.training.whitening import input_moments, whitener
 
 pytestmark = pytest.mark.quick
 
@@ -102,3 +103,41 @@ def test_muon_agrees_with_pytorchs(shape):
         ours.grad = theirs.grad.clone()[..., None, None]
         reference.step(), optimiser.step()
     assert (ours[..., 0, 0] - theirs).norm() < 0.05 * (theirs - start).norm()
+
+
+def correlated(count, strengths):
+    return torch.randn(count, len(strengths)) * torch.tensor(strengths) @ torch.linalg.qr(torch.randn(4, 4)).Q
+
+
+def test_whitening_evens_out_all_but_the_faintest_directions():
+    torch.manual_seed(0)
+    inputs = correlated(10_000, [10.0, 5, 2, 1e-3])
+    white = inputs @ whitener(inputs.T @ inputs / len(inputs), damping=1e-3).T
+    strengths = torch.linalg.svdvals(white) / torch.linalg.svdvals(white)[0]
+    assert strengths.tolist() == pytest.approx([1, 1, 1, 0], abs=0.01)
+    assert whitener(torch.zeros(4, 4), damping=0.02).isfinite().all()  # of a layer whose inputs are all dead
+
+
+def test_a_whitened_step_changes_the_outputs_alike_however_the_inputs_are_mixed():
+    def change_of_outputs(inputs, whitens):
+        weight = torch.nn.Parameter(torch.zeros(3, 4, 1, 1))
+        optimiser = Muon([{"params": [weight], "lr": 1, "weight_decay": 0}], 0.9, torch.float32)
+        weight.grad = (errors.T @ inputs)[..., None, None]
+        if whitens:
+            optimiser.whiten(weight, inputs.T @ inputs / len(inputs), damping=1e-6)
+        optimiser.step()
+        return functional.normalize((inputs @ weight.detach().flatten(1).T).flatten(), dim=0)
+
+    torch.manual_seed(0)
+    plain, errors, mixing = torch.randn(50, 4), torch.randn(50, 3), correlated(4, [10.0, 5, 2, 1])
+    assert change_of_outputs(plain, True) @ change_of_outputs(plain @ mixing, True) > 0.999
+    assert change_of_outputs(plain, False) @ change_of_outputs(plain @ mixing, False) < 0.9
+
+
+def test_inputs_are_measured_for_the_pointwise_filters_that_learn():
+    layers = torch.nn.Sequential(*(torch.nn.Conv2d(2, 2, kernel) for kernel in (1, 1, 3)))
+    layers[1].requires_grad_(False)
+    pictures = torch.tensor([1.0, 3]).view(1, 2, 1, 1).expand(2, 2, 4, 4)
+    moments = input_moments(layers, lambda: layers(pictures))
+    assert {name: each.tolist() for name, each in moments.items()} == {"0.weight": [[1, 3], [3, 9]]}
+    assert not layers[0]._forward_pre_hooks

@@ -90,19 +90,23 @@ class _Folded:
 
     def __init__(self, convolution: nn.Conv2d, norm: Any, activation: str | None) -> None:
         self._convolution, self._norm, self._activation = convolution, norm, activation
-        self._read_norm()
-        norm.register_load_state_dict_post_hook(lambda *_: self._read_norm())
+        self._is_fixed = not any(each.requires_grad for each in (*convolution.parameters(), *norm.parameters()))
+        self._read_layers()
+        for layer in (convolution, norm):
+            layer.register_load_state_dict_post_hook(lambda *_: self._read_layers())
 
     @torch.no_grad()
-    def _read_norm(self) -> None:
+    def _read_layers(self) -> None:
         scale = norm_scale(self._norm)
         self._scale, self._shift = scale.view(-1, 1, 1, 1), self._norm.running_mean * scale
+        self._fixed = self._weight_and_bias() if self._is_fixed else None
+
+    def _weight_and_bias(self) -> tuple[Tensor, Tensor]:
+        layer, bias = self._convolution, self._norm.bias - self._shift
+        return layer.weight * self._scale, bias if layer.bias is None else bias + layer.bias * self._scale.flatten()
 
     def __call__(self, features: Tensor) -> Tensor:
-        layer = self._convolution
-        weight, bias = layer.weight * self._scale, self._norm.bias - self._shift
-        if layer.bias is not None:
-            bias = bias + layer.bias * self._scale.flatten()
+        weight, bias = self._fixed or self._weight_and_bias()
         if self._activation:
-            return convolve(layer, features, weight, bias, self._activation)
-        return layer._conv_forward(features, weight, bias)
+            return convolve(self._convolution, features, weight, bias, self._activation)
+        return self._convolution._conv_forward(features, weight, bias)

@@ -20,7 +20,8 @@ def build_optimisers(model: SSD, solver: Solver, bfloat16: bool) -> list[torch.o
     multiples |= dict.fromkeys(model.class_predictors.parameters(), solver.class_rate)
     multiples |= dict.fromkeys(model.box_predictors.parameters(), solver.box_rate)
     in_backbone = set(backbones.modules())
-    outputs = {*model.box_predictors.modules(), *model.class_predictors.modules()}
+    # Muon only beats AdamW on these if it whitens.
+    outputs = set() if solver.whitening else {*model.box_predictors.modules(), *model.class_predictors.modules()}
     groups = defaultdict(list)
     for layer in model.modules():
         mixes_channels = isinstance(layer, nn.Conv2d) and layer.groups == 1 and layer not in outputs

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
+from functools import partial
 from math import isfinite
 from statistics import fmean
 
@@ -15,11 +16,13 @@ from multibox.network.devices import fastest_precision
 from multibox.network.ssd import SSD
 from multibox.network.transfer import at_size
 from multibox.notices import log
+from multibox.training import whitening
 from multibox.training.acceleration import prepare_for_training
 from multibox.training.distributed import SINGLE_PROCESS, ProcessGroup
 from multibox.training.guard import Classes, Guard
 from multibox.training.input.batches import Batch
 from multibox.training.losses import Losses
+from multibox.training.muon import Muon
 from multibox.training.recipe import LEAST_SHARD, Recipe
 from multibox.training.solver import build_optimisers, rate_factor
 from multibox.training.targets import Targets
@@ -101,6 +104,7 @@ class Trainer:
         class_loss, box_loss, norm = map(fmean, self.group.all_gather(*local))
         loss_is_finite = isfinite(class_loss + box_loss)
         if loss_is_finite and isfinite(norm):
+            self._whiten(batches[0])
             self._update_weights(gradients, norm, progress)
             self._update_ema()
             return class_loss, box_loss
@@ -133,10 +137,20 @@ class Trainer:
             classes + self.guard.distillation((offsets, logits), self._predict(self.guard.start, batch)), boxes
         )
 
-    def _predict(self, network: torch.nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _predict(self, network: Callable[[Tensor], tuple[Tensor, Tensor]], batch: Batch) -> tuple[Tensor, Tensor]:
         pixels = batch.pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
         with torch.autocast(self.device.type, self._precision, enabled=self._precision != torch.float32):
             return network(pixels)
+
+    def _whiten(self, batch: Batch) -> None:
+        muon, damping = self._optimisers[-1], self.recipe.solver.whitening
+        is_first_update = not any(muon.state.values())
+        if not (damping and isinstance(muon, Muon) and (is_first_update or whitening.is_due(self.steps))):
+            return
+        # A compiled network would not call the hooks. Processes must move alike, so one measures for all.
+        run = partial(self._predict, partial(SSD.forward, self._live), batch)
+        for name, moments in self.group.from_rank_zero(lambda: whitening.input_moments(self._live, run)).items():
+            muon.whiten(self._live.get_parameter(name), moments, damping)
 
     def _update_weights(self, gradients: list[Tensor], norm: float, progress: float) -> None:
         solver = self.recipe.solver
