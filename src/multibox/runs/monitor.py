@@ -54,7 +54,7 @@ class Monitor:
         if not self._validation:
             return None, None
         scores = validate(self._trainer, self._validation).scores
-        self.bar.scores = f"{headline(scores)}  "
+        self.bar.scores = f"{headline(scores)} at epoch {self.bar.epoch}  "  # the next may be long in coming
         return scores.ap, scores.ap50
 
     def epoch_ended(self, row: EpochRow) -> None:
