@@ -60,6 +60,7 @@ RECIPE = replace(
     augmentation=replace(
         _MOBILE.augmentation, zoom=(0.5, 1.7), mosaic_probability=0.5, focus=0.4, mixup_probability=0.1, calm_share=0.08
     ),
+    matching=replace(_MOBILE.matching, candidates=27, positives=12),
     solver=replace(
         _MOBILE.solver,
         rate=0.004,
@@ -68,6 +69,7 @@ RECIPE = replace(
         class_rate=1,
         box_rate=0.25,
         backbone_every=2,
+        whitening=0,
         weight_decay=0.05,
         warm_up=0.04,
         average=0.03,

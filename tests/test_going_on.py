@@ -54,7 +54,7 @@ def test_classes_that_the_new_pictures_lack_keep_their_place_threshold_and_detec
 
 
 def test_a_worse_model_is_not_the_result(run, detector, shapes, tmp_path, capsys):
-    splits, ruin = load_dataset(shapes).splits, {"recipe.iterations": 3, "recipe.solver.rate": 0.1, "recipe.guard": 0}
+    splits, ruin = load_dataset(shapes).splits, {"recipe.iterations": 3, "recipe.solver.rate": 0.3, "recipe.guard": 0}
     copied(splits["test"][:8], tmp_path / "data/train")
     copied(splits["val"][:6] + splits["train"][:5], tmp_path / "data/val")
     tuned = multibox.train(tmp_path / "data", tmp_path / "run", start_from=run, settings=ruin)

@@ -16,7 +16,7 @@ from multibox.training.whitening import whitener
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ROUNDS = 5
 _NEW_MOMENTS_SHARE = 0.3
-_WHITENED_PACE = 0.5  # the weak directions move several times as far as before, so the strong ones must move less
+_WHITENED_PACE = 0.5  # whitening alone moves the weak directions too far for a learned backbone
 _ADAMW_RMS = 0.2  # updates are scaled to AdamW's usual size, so that the two share one learning rate
 
 

@@ -155,7 +155,7 @@ _MOBILE = Recipe(
         interpolation="linear",
         colour=Colour(brightness=20, contrast=(0.7, 1.3), saturation=(0.7, 1.4), hue=10),
     ),
-    matching=Matching("aligned", positives=12),
+    matching=Matching("aligned", candidates=45, positives=21),
     loss=Loss("quality_focal", min_negatives=10, boxes="giou", box_weight=2, box_focus=2),
     solver=Solver(
         "muon",
@@ -170,7 +170,7 @@ _MOBILE = Recipe(
         weight_decay=0.1,
         schedule="linear",
         warm_up=0.03,
-        average=0.2,
+        average=0.1,
     ),
 )
 _SSDLITE = Recipe(
