@@ -105,17 +105,19 @@ def test_muon_agrees_with_pytorchs(shape):
     assert (ours[..., 0, 0] - theirs).norm() < 0.05 * (theirs - start).norm()
 
 
-def correlated(count, strengths):
-    return torch.randn(count, len(strengths)) * torch.tensor(strengths) @ torch.linalg.qr(torch.randn(4, 4)).Q
+def mixing_with(*strengths):
+    return torch.diag(torch.tensor(strengths)) @ torch.linalg.qr(torch.randn(4, 4)).Q
 
 
 def test_whitening_evens_out_all_but_the_faintest_directions():
     torch.manual_seed(0)
-    inputs = correlated(10_000, [10.0, 5, 2, 1e-3])
+    inputs = torch.randn(10_000, 4) @ mixing_with(10.0, 5, 2, 1e-3)
     white = inputs @ whitener(inputs.T @ inputs / len(inputs), damping=1e-3).T
     strengths = torch.linalg.svdvals(white) / torch.linalg.svdvals(white)[0]
     assert strengths.tolist() == pytest.approx([1, 1, 1, 0], abs=0.01)
     assert whitener(torch.zeros(4, 4), damping=0.02).isfinite().all()  # of a layer whose inputs are all dead
+    few = torch.rand(8, 960)
+    assert whitener(few.T @ few / 8, damping=1e-12).isfinite().all()
 
 
 def test_a_whitened_step_changes_the_outputs_alike_however_the_inputs_are_mixed():
@@ -124,12 +126,12 @@ def test_a_whitened_step_changes_the_outputs_alike_however_the_inputs_are_mixed(
         optimiser = Muon([{"params": [weight], "lr": 1, "weight_decay": 0}], 0.9, torch.float32)
         weight.grad = (errors.T @ inputs)[..., None, None]
         if whitens:
-            optimiser.whiten(weight, inputs.T @ inputs / len(inputs), damping=1e-6)
+            optimiser.whiten(weight, inputs.T @ inputs / len(inputs), damping=1e-3)
         optimiser.step()
         return functional.normalize((inputs @ weight.detach().flatten(1).T).flatten(), dim=0)
 
     torch.manual_seed(0)
-    plain, errors, mixing = torch.randn(50, 4), torch.randn(50, 3), correlated(4, [10.0, 5, 2, 1])
+    plain, errors, mixing = torch.randn(50, 4), torch.randn(50, 3), mixing_with(10.0, 5, 2, 1)
     assert change_of_outputs(plain, True) @ change_of_outputs(plain @ mixing, True) > 0.999
     assert change_of_outputs(plain, False) @ change_of_outputs(plain @ mixing, False) < 0.9
 

@@ -20,7 +20,7 @@ def build_optimisers(model: SSD, solver: Solver, bfloat16: bool) -> list[torch.o
     multiples |= dict.fromkeys(model.class_predictors.parameters(), solver.class_rate)
     multiples |= dict.fromkeys(model.box_predictors.parameters(), solver.box_rate)
     in_backbone = set(backbones.modules())
-    # Muon only beats AdamW on these if it whitens.
+    # Muon usually leaves a network's last layers to AdamW, but their inputs need whitening too.
     outputs = set() if solver.whitening else {*model.box_predictors.modules(), *model.class_predictors.modules()}
     groups = defaultdict(list)
     for layer in model.modules():

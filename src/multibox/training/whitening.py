@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 _MOST_CELLS = 4000
+_LEAST_DAMPING = 1e-3  # below it, rounding could leave the moments without a root
 _EARLY_STEPS, _MEASURED_EVERY = (4, 16), 64  # the features change most at first
 
 
@@ -48,7 +49,7 @@ def whitener(moments: Tensor, damping: float) -> Tensor:
 
     Directions weaker than `damping` times the mean stay weak, as what they hold is mostly chance.
     """
-    identity = torch.eye(len(moments), device=moments.device)
+    identity, damping = torch.eye(len(moments), device=moments.device), max(damping, _LEAST_DAMPING)
     relative = moments / moments.diagonal().mean().clamp(min=torch.finfo().tiny)
     root = torch.linalg.cholesky((relative + damping * identity) / (1 + damping))
     return torch.linalg.solve_triangular(root, identity, upper=False).contiguous()
