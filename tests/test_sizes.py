@@ -89,6 +89,12 @@ def test_auto_keeps_the_size_of_the_model_that_it_starts_from():
 
 
 @pytest.mark.quick
+def test_a_mistyped_model_is_offered_auto_too():
+    with pytest.raises(UsageError, match="'atuo'.* mobile, medium, large, .*auto"):
+        plan({"preset": "atuo"})
+
+
+@pytest.mark.quick
 def test_a_second_backbone_needs_a_neck():
     with pytest.raises(UsageError, match="neck_channels"):
         plan({"preset": "medium", "model.network.neck_channels": 0})

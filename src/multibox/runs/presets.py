@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from multibox.errors import UsageError
 from multibox.inference.loading import PACKAGED_FOLDER
 from multibox.network.compatibility import has_same_trunk
 from multibox.network.presets import preset as design
@@ -41,4 +42,7 @@ for _name, _size in SIZES.items():
 
 
 def preset(name: str) -> Preset:
-    return _PRESETS[design(name).preset]  # which refuses an unknown name
+    try:
+        return _PRESETS[design(name).preset]
+    except UsageError as error:
+        raise UsageError(f"{error} Or let {AUTO} pick a size for the budget.") from None
