@@ -90,7 +90,7 @@ def test_auto_keeps_the_size_of_the_model_that_it_starts_from():
 
 @pytest.mark.quick
 def test_a_mistyped_model_is_offered_auto_too():
-    with pytest.raises(UsageError, match="'atuo'.* mobile, medium, large, .*auto"):
+    with pytest.raises(UsageError, match=r"'atuo'.* mobile, medium, large, .*auto"):
         plan({"preset": "atuo"})
 
 
